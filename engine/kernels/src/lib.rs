@@ -1,0 +1,3 @@
+//! The GPU kernels and the block formats that they share with the CPU.
+
+pub mod format;

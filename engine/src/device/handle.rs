@@ -1,0 +1,116 @@
+//! Names for what a device holds. Each carries its shape, and is valid only on the device that made it.
+
+use std::ops::{Deref, Range};
+use std::sync::Arc;
+
+use crate::Format;
+
+/// A part of a mapped file or of a vector, cheap to clone.
+#[derive(Clone)]
+pub struct Bytes {
+    owner: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    range: Range<usize>,
+}
+
+impl Bytes {
+    pub fn new(owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+        let range = 0..owner.as_ref().len();
+        Self {
+            owner: Arc::new(owner),
+            range,
+        }
+    }
+
+    /// The bytes at `range`, if they are all there.
+    pub fn slice(&self, range: Range<usize>) -> Option<Self> {
+        self.get(range.clone())?;
+        let start = self.range.start;
+        Some(Self {
+            owner: self.owner.clone(),
+            range: start + range.start..start + range.end,
+        })
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &(*self.owner).as_ref()[self.range.clone()]
+    }
+}
+
+/// Weights as GGUF stores them: `rows` outputs, each a row of `columns` inputs.
+#[derive(Clone)]
+pub struct HostMatrix {
+    pub format: Format,
+    pub rows: usize,
+    pub columns: usize,
+    pub bytes: Bytes,
+}
+
+impl HostMatrix {
+    pub fn row(&self, row: usize) -> &[u8] {
+        let size = self.format.row_bytes(self.columns);
+        &self.bytes[row * size..][..size]
+    }
+}
+
+/// Weights, in whatever layout the device reads fastest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Matrix {
+    pub(super) id: usize,
+    pub format: Format,
+    pub rows: usize,
+    pub columns: usize,
+}
+
+/// Constant f32 values: a gain, a bias or a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Vector {
+    pub(super) id: usize,
+    pub len: usize,
+}
+
+/// Up to `rows` rows of f32 activations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Floats {
+    pub(super) id: usize,
+    pub rows: usize,
+    pub width: usize,
+}
+
+/// Up to `rows` rows of activations on their way into a matmul. Their precision and layout are the device's choice and
+/// may depend on the number of rows, so an op must read as many rows as were last written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Operand {
+    pub(super) id: usize,
+    pub rows: usize,
+    pub width: usize,
+}
+
+/// One layer's keys and values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Cache {
+    pub(super) id: usize,
+    pub shape: CacheShape,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CacheShape {
+    /// Sequences, each with its own `positions`.
+    pub slots: usize,
+    pub positions: usize,
+    pub kv_heads: usize,
+    /// 64, 128 or 256.
+    pub head_size: usize,
+    pub keys: CacheFormat,
+    pub values: CacheFormat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum CacheFormat {
+    F16,
+    /// Eight bits a value, and an f16 scale for each 32 values of a head.
+    Q8_0,
+}

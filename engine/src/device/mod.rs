@@ -1,0 +1,48 @@
+//! The one boundary between models and hardware. A model uploads its weights, then describes each batch as a list of
+//! [`Op`]s; it never names a vendor.
+
+mod handle;
+mod op;
+
+pub use handle::{
+    Bytes, Cache, CacheFormat, CacheShape, Floats, HostMatrix, Matrix, Operand, Vector,
+};
+pub use op::{Attention, HeadNorm, Op, Projection, Rope, RopeStyle, Span};
+
+use crate::Result;
+
+/// A processor with its own memory. What it allocates lives until it is dropped, and starts as zeros.
+///
+/// Work may run in the background, in the order it was given; [`Device::read`] and [`Device::finish`] wait for it.
+pub trait Device: Send {
+    /// The hardware's name, for people.
+    fn name(&self) -> String;
+
+    /// Bytes allocated so far.
+    fn memory_used(&self) -> usize;
+
+    fn matrix(&mut self, weights: &HostMatrix) -> Result<Matrix>;
+
+    fn vector(&mut self, values: &[f32]) -> Result<Vector>;
+
+    fn floats(&mut self, rows: usize, width: usize) -> Result<Floats>;
+
+    fn operand(&mut self, rows: usize, width: usize) -> Result<Operand>;
+
+    fn cache(&mut self, shape: CacheShape) -> Result<Cache>;
+
+    /// Overwrites the first rows of `buffer`.
+    fn write(&mut self, buffer: Floats, values: &[f32]) -> Result<()>;
+
+    /// The first `rows` rows of `buffer`.
+    fn read(&mut self, buffer: Floats, rows: usize) -> Result<&[f32]>;
+
+    /// Runs `ops` over a batch whose rows are those of `spans`, in order.
+    ///
+    /// Whatever changes from token to token belongs in `spans`: a GPU replays equal `ops` as one graph.
+    /// A row's result is the same, bit for bit, in any batch of up to eight rows.
+    fn run(&mut self, spans: &[Span], ops: &[Op]) -> Result<()>;
+
+    /// Waits for all work.
+    fn finish(&mut self) -> Result<()>;
+}

@@ -1,0 +1,31 @@
+//! What can go wrong in the engine.
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// There is no usable device, or its driver failed.
+    #[error("{0}")]
+    Device(String),
+    #[error(
+        "{device} is out of memory: {wanted} MiB more were needed, with {used} MiB in use and {free} MiB free"
+    )]
+    OutOfMemory {
+        device: String,
+        wanted: usize,
+        used: usize,
+        free: usize,
+    },
+    /// An op was given operands that do not fit together.
+    #[error("{op}: {problem}")]
+    Shape { op: &'static str, problem: String },
+    /// The model uses something that the engine lacks.
+    #[error("{0} is not supported")]
+    Unsupported(String),
+    #[error("{name}={value} is not understood; expected {expected}")]
+    Switch {
+        name: &'static str,
+        value: String,
+        expected: String,
+    },
+}

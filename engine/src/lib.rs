@@ -1,0 +1,7 @@
+//! A small LLM inference engine for GGUF models, on CPUs and on NVIDIA and AMD GPUs.
+
+pub mod device;
+mod error;
+
+pub use error::{Error, Result};
+pub use lf_kernels::format::Format;
