@@ -1,0 +1,1 @@
+//! Building a tree with a recipe.

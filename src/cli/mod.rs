@@ -1,0 +1,74 @@
+//! The command line: arguments in, text or JSON out. The work itself is the library's.
+
+mod app;
+mod build;
+mod progress;
+mod switches;
+mod table;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use lfpatch::{Error, Result};
+
+pub use app::App;
+pub use table::table;
+
+/// A patch-set manager and reproducible build tool.
+#[derive(Debug, Parser)]
+#[command(name = "lfpatch", version)]
+pub struct Cli {
+    /// Run as if started in DIR
+    #[arg(short = 'C', global = true, value_name = "DIR")]
+    directory: Option<PathBuf>,
+    /// Print one JSON document on stdout, failures included
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+#[command(defer = true)]
+enum Command {
+    #[command(flatten)]
+    Build(build::Command),
+    #[command(flatten)]
+    Switches(switches::Command),
+}
+
+impl Command {
+    fn run(self, app: &App) -> Result<()> {
+        match self {
+            Self::Build(command) => command.run(app),
+            Self::Switches(command) => command.run(app),
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return usage_error(&error),
+    };
+    match App::new(cli.directory.as_deref(), cli.json) {
+        Ok(app) => {
+            let outcome = cli.command.run(&app);
+            app.finish(outcome)
+        }
+        Err(error) => app::conclude(cli.json, None, Err(error)),
+    }
+}
+
+/// `--json` promises a document even when the rest of the command line cannot be read.
+fn usage_error(error: &clap::Error) -> ExitCode {
+    let mut options = std::env::args_os().take_while(|argument| argument != "--");
+    if !(error.use_stderr() && options.any(|argument| argument == "--json")) {
+        error.exit();
+    }
+    let text = error.to_string();
+    let (message, usage) = text.split_once("\n\n").unwrap_or((&text, ""));
+    let error = Error::invalid(message.trim_start_matches("error: ")).with_detail(usage);
+    app::conclude(true, None, Err(error))
+}

@@ -1,0 +1,16 @@
+//! Commands of the `switches` group.
+
+use clap::Subcommand;
+use lfpatch::Result;
+
+use super::App;
+
+#[derive(Debug, Subcommand)]
+#[command(defer = true)]
+pub enum Command {}
+
+impl Command {
+    pub fn run(self, _app: &App) -> Result<()> {
+        match self {}
+    }
+}

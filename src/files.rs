@@ -1,0 +1,75 @@
+//! Small file operations that stay right when a run is killed or another runs beside it.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use tempfile::NamedTempFile;
+
+use crate::progress::Progress;
+use crate::{Result, ResultExt};
+
+/// Turns "no such file" into `None`.
+pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(error)
+            if matches!(
+                error.kind(),
+                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+            ) =>
+        {
+            Ok(None)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// A temporary file in `folder`, with the permissions that an ordinary new file gets.
+pub fn temporary_in(folder: &Path) -> Result<NamedTempFile> {
+    fs_err::create_dir_all(folder)?;
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+    Ok(builder.tempfile_in(folder)?)
+}
+
+/// Replaces `path` in one step, creating its folder. Does nothing, and returns false, if it
+/// already holds `bytes`.
+pub fn write_if_changed(path: &Path, bytes: impl AsRef<[u8]>) -> Result<bool> {
+    let bytes = bytes.as_ref();
+    if optional(fs_err::read(path))?.is_some_and(|old| old == bytes) {
+        return Ok(false);
+    }
+    let failure = || format!("cannot write {}", path.display());
+    let mut file = temporary_in(path.parent().unwrap_or(Path::new(".")))?;
+    file.write_all(bytes).context(failure)?;
+    file.persist(path)
+        .map_err(io::Error::from)
+        .context(failure)?;
+    Ok(true)
+}
+
+/// Keeps other lfpatch processes out until it is dropped, or this process dies.
+pub struct Guard(#[expect(dead_code, reason = "closing the file releases the lock")] std::fs::File);
+
+impl Guard {
+    /// Waits for the lock on the file `path`, creating it and its folder.
+    pub fn acquire(path: &Path, progress: &dyn Progress) -> Result<Self> {
+        let folder = path.parent().unwrap_or(Path::new("."));
+        fs_err::create_dir_all(folder)?;
+        let file = fs_err::OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(path)?
+            .into_file();
+        if file.try_lock().is_err() {
+            progress.note(&format!(
+                "waiting for another lfpatch that uses {}",
+                folder.display()
+            ));
+            file.lock()
+                .context(|| format!("cannot lock {}", path.display()))?;
+        }
+        Ok(Self(file))
+    }
+}

@@ -1,0 +1,1 @@
+//! What an upstream change means for a set.
