@@ -4,18 +4,18 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// What the user asked for cannot be done as it stands.
+    #[error("{0}")]
+    Input(String),
+    #[error("{}: {problem}", path.display())]
+    File { path: std::path::PathBuf, problem: String },
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
     /// There is no usable device, or its driver failed.
     #[error("{0}")]
     Device(String),
-    #[error(
-        "{device} is out of memory: {wanted} MiB more were needed, with {used} MiB in use and {free} MiB free"
-    )]
-    OutOfMemory {
-        device: String,
-        wanted: usize,
-        used: usize,
-        free: usize,
-    },
+    #[error("{device} is out of memory: {wanted} MiB more were needed, with {used} MiB in use and {free} MiB free")]
+    OutOfMemory { device: String, wanted: usize, used: usize, free: usize },
     /// An op was given operands that do not fit together.
     #[error("{op}: {problem}")]
     Shape { op: &'static str, problem: String },
@@ -23,9 +23,5 @@ pub enum Error {
     #[error("{0} is not supported")]
     Unsupported(String),
     #[error("{name}={value} is not understood; expected {expected}")]
-    Switch {
-        name: &'static str,
-        value: String,
-        expected: String,
-    },
+    Switch { name: &'static str, value: String, expected: String },
 }

@@ -2,6 +2,7 @@
 
 pub mod device;
 mod error;
+pub mod optest;
 
 pub use error::{Error, Result};
 pub use lf_kernels::format::Format;

@@ -1,0 +1,41 @@
+//! The options that choose a device.
+
+use std::num::NonZero;
+
+use lf_engine::Result;
+use lf_engine::device::{Device, cpu};
+
+#[derive(clap::Args)]
+pub struct DeviceArgs {
+    /// Where to compute [default: the GPU in a GPU build, else the CPU]
+    #[arg(long)]
+    device: Option<Choice>,
+    /// CPU threads [default: one for each processor]
+    #[arg(short, long)]
+    threads: Option<NonZero<u8>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Choice {
+    Cpu,
+    Gpu,
+    /// The GPU kernels, emulated with NVIDIA's matrix layout: for tiny models only
+    EmuNvidia,
+    /// The same with RDNA4's
+    EmuRdna4,
+    /// The same with RDNA3's
+    EmuRdna3,
+}
+
+impl DeviceArgs {
+    pub fn choice(&self) -> Choice {
+        self.device.unwrap_or(Choice::Cpu)
+    }
+
+    pub fn open(&self) -> Result<Box<dyn Device>> {
+        match self.choice() {
+            Choice::Cpu => cpu::open(self.threads.map(|threads| threads.get().into())),
+            _ => Err(lf_engine::Error::Unsupported("this device".into())),
+        }
+    }
+}

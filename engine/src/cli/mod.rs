@@ -1,0 +1,53 @@
+//! The command line. Each command is one file: its arguments, and a function that runs it.
+
+mod device;
+mod test_ops;
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use clap::Parser;
+use lf_engine::{Error, Result};
+
+/// llama.cpp's options of several letters after one dash. Each is also an alias with two.
+const ONE_DASH_OPTIONS: [&str; 7] = ["-md", "-ub", "-ctk", "-ctv", "-np", "-npl", "-sys"];
+
+#[derive(Parser)]
+#[command(version, about)]
+enum Command {
+    /// Check each op against a reference, or time it
+    TestOps(test_ops::Args),
+}
+
+pub fn main() -> ExitCode {
+    let command = Command::parse_from(std::env::args_os().map(with_two_dashes));
+    match run(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Error::Io(error)) if error.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    match command {
+        Command::TestOps(args) => test_ops::run(&args),
+    }
+}
+
+fn with_two_dashes(argument: OsString) -> OsString {
+    match ONE_DASH_OPTIONS.iter().find(|&&option| argument == option) {
+        Some(option) => format!("-{option}").into(),
+        None => argument,
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Output {
+    /// A Markdown table
+    Md,
+    Json,
+}

@@ -1,0 +1,116 @@
+//! `lf-engine test-ops`.
+
+use std::io::{Write, stdout};
+use std::num::NonZero;
+
+use lf_engine::optest::timing::Plan;
+use lf_engine::optest::{Suite, Tier, Tolerance};
+use lf_engine::{Error, Result};
+
+use super::Output;
+use super::device::{Choice, DeviceArgs};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    device: DeviceArgs,
+    /// Only ops whose names contain this text; may be repeated
+    #[arg(long, value_name = "TEXT")]
+    filter: Vec<String>,
+    /// [default: small in the emulator, else full]
+    #[arg(long)]
+    tier: Option<Tier>,
+    /// The error allowed in matmuls of quantized weights, as a share of the row's RMS
+    #[arg(long)]
+    tolerance: Option<f64>,
+    /// Also list the cases that pass
+    #[arg(short, long)]
+    verbose: bool,
+    /// Time the ops, and check nothing
+    #[arg(long)]
+    time: bool,
+    /// The batch sizes to time
+    #[arg(long, value_delimiter = ',', default_value = "1,4,8,16,64,512,2048", requires = "time")]
+    rows: Vec<NonZero<usize>>,
+    /// Timed runs of each op, of which the median counts
+    #[arg(short, long, default_value = "5", requires = "time")]
+    repetitions: NonZero<usize>,
+    #[arg(short, long, default_value = "md", requires = "time")]
+    output: Output,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    if args.time { time(args) } else { test(args) }
+}
+
+fn test(args: &Args) -> Result<()> {
+    let (tier, mut tolerance) = match args.device.choice() {
+        Choice::Cpu => (Tier::Full, Tolerance::CPU),
+        Choice::Gpu => (Tier::Full, Tolerance::GPU),
+        _ => (Tier::Small, Tolerance::GPU),
+    };
+    tolerance.quantized = args.tolerance.unwrap_or(tolerance.quantized);
+    let suite =
+        Suite { open: &|| args.device.open(), tier: args.tier.unwrap_or(tier), tolerance, filters: &args.filter };
+    let (mut passed, mut failed) = (0, 0);
+    suite.run(|name, result| {
+        let good = result.as_ref().is_ok_and(|outcome| outcome.passed());
+        *if good { &mut passed } else { &mut failed } += 1;
+        match result {
+            Ok(_) if good && !args.verbose => {}
+            Ok(outcome) if good => writeln!(stdout(), "ok    {name}: {outcome}")?,
+            Ok(outcome) => writeln!(stdout(), "FAIL  {name}: {outcome}")?,
+            Err(error) => writeln!(stdout(), "FAIL  {name}: {error}")?,
+        }
+        Ok(())
+    })?;
+    writeln!(stdout(), "{passed} passed, {failed} failed")?;
+    match (passed, failed) {
+        (0, 0) => Err(Error::Input("no case matches the filter".into())),
+        (_, 0) => Ok(()),
+        _ => Err(Error::Device(format!("{failed} cases failed"))),
+    }
+}
+
+fn time(args: &Args) -> Result<()> {
+    let batches: Vec<usize> = args.rows.iter().map(|rows| rows.get()).collect();
+    let (bytes, work) = match args.device.choice() {
+        Choice::Gpu => (1 << 30, 1 << 39),
+        _ => (1 << 28, 1 << 33),
+    };
+    let plan = Plan {
+        open: &|| args.device.open(),
+        filters: &args.filter,
+        batches: &batches,
+        bytes,
+        work,
+        repeats: args.repetitions.get(),
+    };
+    if args.output == Output::Md {
+        writeln!(stdout(), "| {:31} | rows |         µs |    GB/s | TFLOP/s |", "op")?;
+        writeln!(stdout(), "| {:-<31} | ---: | ---------: | ------: | ------: |", "")?;
+    }
+    let mut timings = Vec::new();
+    plan.run(|it| {
+        if args.output == Output::Md {
+            writeln!(
+                stdout(),
+                "| {:31} | {:4} | {:10.2} | {:7.1} | {:7.2} |",
+                it.name,
+                it.rows,
+                it.microseconds,
+                it.gigabytes_per_second,
+                it.teraflops
+            )?;
+        }
+        timings.push(it);
+        Ok(())
+    })?;
+    if timings.is_empty() {
+        return Err(Error::Input("no op matches the filter".into()));
+    }
+    if args.output == Output::Json {
+        writeln!(stdout(), "{:#}", serde_json::json!(timings))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,225 @@
+//! Shape and bounds validation, shared by all devices. Kernels trust whatever passes here, so their memory safety rests
+//! on it. It runs for every token and formats nothing unless it fails.
+
+use super::{Attention, CacheShape, Floats, HostMatrix, Matrix, Op, Operand, Projection, Span, Vector};
+use crate::{Error, Result};
+
+/// The most projections in one [`Op::Project`].
+pub const MAX_PROJECTIONS: usize = 4;
+
+/// What an operand's width and a matrix's columns are multiples of.
+pub const COLUMN_STEP: usize = 32;
+
+/// A check's result, before the op's name is attached.
+pub(super) type Verdict = Result<(), String>;
+
+macro_rules! require {
+    ($condition:expr, $($problem:tt)+) => {{
+        let holds: bool = $condition;
+        if !holds {
+            return Err(format!($($problem)+));
+        }
+    }};
+}
+
+/// Checks that every op's buffers fit each other, and that `spans` fit every cache.
+pub fn check(spans: &[Span], ops: &[Op]) -> Result<()> {
+    let mut batch = Batch { spans, written: Vec::new() };
+    named("batch", distinct_slots(spans))?;
+    ops.iter().try_for_each(|op| batch.op(op))
+}
+
+/// Checks that `weights` holds exactly its rows, in whole blocks.
+pub fn check_matrix(weights: &HostMatrix) -> Result<()> {
+    let HostMatrix { format, rows, columns, ref bytes } = *weights;
+    let step = format.block_weights().max(COLUMN_STEP);
+    let verdict = || {
+        require!(
+            rows > 0 && columns > 0 && columns.is_multiple_of(step),
+            "{rows}×{columns} in {}: the columns must be a multiple of {step}, and neither side zero",
+            format.name()
+        );
+        require!(
+            format.row_bytes(columns).checked_mul(rows) == Some(bytes.len()),
+            "{rows}×{columns} in {} does not take {} bytes",
+            format.name(),
+            bytes.len()
+        );
+        Ok(())
+    };
+    named("matrix", verdict())
+}
+
+/// Checks that a cache of this shape can be made.
+pub fn check_cache(shape: CacheShape) -> Result<()> {
+    if !matches!(shape.head_size, 64 | 128 | 256) {
+        let head_size = shape.head_size;
+        return Err(Error::Unsupported(format!("a head size of {head_size}")));
+    }
+    let sides = [shape.slots, shape.positions, shape.kv_heads];
+    // Room for padding, and for the bytes of both keys and values.
+    let size = sides.into_iter().try_fold(1_usize << 20, usize::checked_mul);
+    match size {
+        Some(1..) => Ok(()),
+        _ => named("cache", Err(format!("{shape:?} is empty or too large"))),
+    }
+}
+
+fn named(op: &'static str, verdict: Verdict) -> Result<()> {
+    verdict.map_err(|problem| Error::Shape { op, problem })
+}
+
+fn distinct_slots(spans: &[Span]) -> Verdict {
+    for (i, span) in spans.iter().enumerate() {
+        require!(span.rows > 0, "{span:?} is empty");
+        let repeated = spans[..i].iter().any(|other| other.slot == span.slot);
+        require!(!repeated, "slot {} has two spans", span.slot);
+    }
+    Ok(())
+}
+
+pub(super) struct Batch<'a> {
+    pub spans: &'a [Span],
+    /// The operands that earlier ops wrote, and how many rows of each.
+    written: Vec<(Operand, usize)>,
+}
+
+impl Batch<'_> {
+    fn op(&mut self, op: &Op) -> Result<()> {
+        match *op {
+            Op::Norm { input, gain, output, rows, .. } => named("norm", self.norm(input, gain, output, rows)),
+            Op::Project { input, ref projections, rows } => named("project", self.project(input, projections, rows)),
+            Op::Gate { input, gate, up, output, rows } => named("gate", self.gate(input, [gate, up], output, rows)),
+            Op::Accumulate { input, matrix, output, rows } => {
+                named("accumulate", self.product(input, matrix, output, rows))
+            }
+            Op::Attention(ref attention) => named("attention", self.attention(attention)),
+            Op::Gather { input, ref picks, output } => named("gather", gather(input, picks, output)),
+        }
+    }
+
+    fn norm(&mut self, input: Floats, gain: Vector, output: Operand, rows: usize) -> Verdict {
+        floats("input", input, rows, gain.len)?;
+        self.write(output, rows, gain.len)
+    }
+
+    fn project(&self, input: Operand, projections: &[Projection], rows: usize) -> Verdict {
+        let count = projections.len();
+        require!(
+            (1..=MAX_PROJECTIONS).contains(&count),
+            "{count} projections, where 1 to {MAX_PROJECTIONS} are needed"
+        );
+        for projection in projections {
+            self.product(input, projection.matrix, projection.output, rows)?;
+            if let Some(bias) = projection.bias {
+                vector("bias", bias, projection.matrix.rows)?;
+            }
+        }
+        distinct(projections.iter().map(|projection| projection.output))
+    }
+
+    fn gate(&mut self, input: Operand, both: [Matrix; 2], output: Operand, rows: usize) -> Verdict {
+        require!(input.id != output.id, "the input is also the output");
+        for matrix in both {
+            self.read(input, rows, matrix.columns)?;
+            self.write(output, rows, matrix.rows)?;
+        }
+        Ok(())
+    }
+
+    fn product(&self, input: Operand, matrix: Matrix, output: Floats, rows: usize) -> Verdict {
+        self.read(input, rows, matrix.columns)?;
+        floats("output", output, rows, matrix.rows)
+    }
+
+    fn attention(&mut self, op: &Attention) -> Verdict {
+        let shape = op.cache.shape;
+        for span in self.spans {
+            require!(
+                span.slot < shape.slots && span.position.saturating_add(span.rows) <= shape.positions,
+                "{span:?} is outside a cache of {} slots × {} positions",
+                shape.slots,
+                shape.positions
+            );
+        }
+        let (rows, width) = (self.rows(), op.queries.width);
+        let kv_width = shape.kv_heads * shape.head_size;
+        require!(
+            width > 0 && width.is_multiple_of(kv_width),
+            "queries of width {width} are not whole groups for {} key heads of size {}",
+            shape.kv_heads,
+            shape.head_size
+        );
+        floats("query buffer", op.queries, rows, width)?;
+        floats("key buffer", op.keys, rows, kv_width)?;
+        floats("value buffer", op.values, rows, kv_width)?;
+        if let Some(gate) = op.output_gate {
+            floats("output gate", gate, rows, width)?;
+        }
+        if let Some(norm) = op.norm {
+            vector("query gain", norm.query_gain, shape.head_size)?;
+            vector("key gain", norm.key_gain, shape.head_size)?;
+        }
+        let pairs = op.rope.frequencies.len;
+        require!(
+            (1..=shape.head_size / 2).contains(&pairs),
+            "{pairs} rotated pairs in a head of size {}",
+            shape.head_size
+        );
+        let inputs = [op.queries, op.keys, op.values];
+        distinct(inputs.into_iter().chain(op.output_gate))?;
+        self.write(op.output, rows, width)
+    }
+
+    pub fn rows(&self) -> usize {
+        let rows = self.spans.iter().map(|span| span.rows);
+        rows.fold(0, usize::saturating_add)
+    }
+
+    fn read(&self, input: Operand, rows: usize, width: usize) -> Verdict {
+        holds("input", [input.rows, input.width], [rows, width])?;
+        if let Some(&(_, written)) = self.written.iter().find(|(other, _)| other.id == input.id) {
+            require!(written == rows, "{rows}×{width} is read from an input written as {written}×{width}");
+        }
+        Ok(())
+    }
+
+    pub fn write(&mut self, output: Operand, rows: usize, width: usize) -> Verdict {
+        holds("output", [output.rows, output.width], [rows, width])?;
+        require!(width.is_multiple_of(COLUMN_STEP), "the output's width, {width}, is not a multiple of {COLUMN_STEP}");
+        self.written.retain(|(other, _)| other.id != output.id);
+        self.written.push((output, rows));
+        Ok(())
+    }
+}
+
+fn gather(input: Floats, picks: &[usize], output: Floats) -> Verdict {
+    floats("output", output, picks.len(), input.width)?;
+    for &pick in picks {
+        require!(pick < input.rows, "row {pick} is outside an input of {}×{}", input.rows, input.width);
+    }
+    distinct([input, output].into_iter())
+}
+
+pub(super) fn floats(role: &str, buffer: Floats, rows: usize, width: usize) -> Verdict {
+    holds(role, [buffer.rows, buffer.width], [rows, width])
+}
+
+fn holds(role: &str, [room, has]: [usize; 2], [rows, width]: [usize; 2]) -> Verdict {
+    require!(rows > 0 && width > 0, "{rows}×{width} is empty");
+    require!(rows <= room && has == width, "the {role} is {room}×{has}, where {rows}×{width} is needed");
+    Ok(())
+}
+
+pub(super) fn vector(role: &str, vector: Vector, len: usize) -> Verdict {
+    require!(vector.len == len, "the {role} has {} values, where {len} are needed", vector.len);
+    Ok(())
+}
+
+pub(super) fn distinct(mut buffers: impl Iterator<Item = Floats> + Clone) -> Verdict {
+    while let Some(buffer) = buffers.next() {
+        let repeated = buffers.clone().any(|other| other.id == buffer.id);
+        require!(!repeated, "one buffer is used in two roles");
+    }
+    Ok(())
+}

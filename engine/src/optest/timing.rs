@@ -1,0 +1,261 @@
+//! The speed of single ops, on data that no cache can hold.
+
+use std::time::Instant;
+
+use serde::Serialize;
+
+use super::attention::spans;
+use super::rig::one_span;
+use super::{Open, Rig, Tolerance, random_matrix};
+use crate::Format::{self, F16, Q4K, Q6K};
+use crate::Result;
+use crate::device::{
+    Attention, CacheFormat, CacheShape, Floats, HeadNorm, Matrix, Op, Operand, Projection, Rope, RopeStyle, Span,
+};
+
+const HEAD_SIZE: usize = 128;
+const KV_HEADS: usize = 8;
+
+/// One `run` call holds at most this many ops.
+const MOST_OPS: usize = 1024;
+
+#[derive(Serialize)]
+pub struct Timing {
+    pub name: String,
+    pub rows: usize,
+    pub microseconds: f64,
+    /// Of weights or cache, in 10⁹ bytes.
+    pub gigabytes_per_second: f64,
+    pub teraflops: f64,
+}
+
+pub struct Plan<'a> {
+    pub open: Open<'a>,
+    /// Only ops whose names contain one of these are timed.
+    pub filters: &'a [String],
+    pub batches: &'a [usize],
+    /// How many bytes of distinct weights or cache one `run` call reads.
+    pub bytes: usize,
+    /// The multiply-adds past which it reads less.
+    pub work: usize,
+    pub repeats: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Subject {
+    Norm(usize),
+    Project(&'static [(Format, usize)], usize),
+    Gate(Format, usize, usize),
+    Accumulate(Format, usize, usize),
+    /// Query heads, the cache's format and its depth.
+    Attention(usize, CacheFormat, usize),
+}
+
+fn subjects() -> Vec<(String, Subject)> {
+    use Subject::{Accumulate, Gate, Norm, Project};
+    let fixed = [
+        ("Q4_K 14336x4096", Project(&[(Q4K, 14336)], 4096)),
+        ("8b norm", Norm(4096)),
+        ("8b qkv", Project(&[(Q4K, 4096), (Q4K, 1024), (Q6K, 1024)], 4096)),
+        ("8b out", Accumulate(Q4K, 4096, 4096)),
+        ("8b gate", Gate(Q4K, 12288, 4096)),
+        ("8b down Q4_K", Accumulate(Q4K, 4096, 12288)),
+        ("8b down Q6_K", Accumulate(Q6K, 4096, 12288)),
+        ("8b logits", Project(&[(Q6K, 151_936)], 4096)),
+        ("0.6b qkv", Project(&[(Q4K, 2048), (Q4K, 1024), (Q6K, 1024)], 1024)),
+        ("0.6b out", Accumulate(Q4K, 1024, 2048)),
+        ("0.6b gate", Gate(Q4K, 3072, 1024)),
+        ("0.6b down Q6_K", Accumulate(Q6K, 1024, 3072)),
+    ];
+    let mut subjects: Vec<_> = fixed.map(|(name, it)| (name.to_owned(), it)).into();
+    for &format in Format::ALL {
+        let name = format!("format {} 4096x4096", format.name());
+        subjects.push((name, Accumulate(format, 4096, 4096)));
+    }
+    for (model, heads, depth) in
+        [("8b", 32, 0), ("8b", 32, 512), ("8b", 32, 4096), ("8b", 32, 32768), ("0.6b", 16, 0), ("0.6b", 16, 32768)]
+    {
+        for format in [CacheFormat::F16, CacheFormat::Q8_0] {
+            let name = format!("{model} attention {format:?} depth={depth}");
+            subjects.push((name, Subject::Attention(heads, format, depth)));
+        }
+    }
+    subjects
+}
+
+/// The buffers and weights of one subject.
+struct Stage {
+    /// Ops that differ only in which copy of the weights or cache they read.
+    copies: Vec<Box<dyn Fn(usize) -> Op>>,
+    /// The norm that fills the ops' input for a number of rows.
+    prepare: Box<dyn Fn(usize) -> Op>,
+}
+
+impl Plan<'_> {
+    pub fn run(&self, mut report: impl FnMut(Timing) -> Result<()>) -> Result<()> {
+        for (name, subject) in subjects() {
+            if !super::selected(&name, self.filters) {
+                continue;
+            }
+            let mut rig = Rig::new((self.open)()?, Tolerance::GPU);
+            let most = self.batches.iter().copied().max().unwrap_or(1);
+            let copies = self.bytes.div_ceil(subject.cost(1).0).min(MOST_OPS);
+            let stage = subject.stage(&mut rig, most, copies)?;
+            for &rows in self.batches {
+                let (bytes, work) = subject.cost(rows);
+                let count = self.work.div_ceil(work).min(copies);
+                let ops: Vec<Op> = stage.copies[..count].iter().map(|op| op(rows)).collect();
+                rig.device.run(&one_span(rows), &[(stage.prepare)(rows)])?;
+                let spans = spans(&[(0, subject.depth(), rows)]);
+                let seconds = self.median(&mut rig, &spans, &ops)? / count as f64;
+                report(Timing {
+                    name: name.clone(),
+                    rows,
+                    microseconds: seconds * 1e6,
+                    gigabytes_per_second: bytes as f64 / seconds / 1e9,
+                    teraflops: 2.0 * work as f64 / seconds / 1e12,
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn median(&self, rig: &mut Rig, spans: &[Span], ops: &[Op]) -> Result<f64> {
+        // A GPU may record a graph when it sees the ops again.
+        const WARM_UPS: usize = 2;
+        let mut times = Vec::new();
+        for _ in 0..WARM_UPS + self.repeats {
+            let start = Instant::now();
+            rig.device.run(spans, ops)?;
+            rig.device.finish()?;
+            times.push(start.elapsed().as_secs_f64());
+        }
+        times[WARM_UPS..].sort_by(f64::total_cmp);
+        Ok(times[WARM_UPS + self.repeats / 2])
+    }
+}
+
+impl Subject {
+    fn depth(self) -> usize {
+        match self {
+            Self::Attention(.., depth) => depth,
+            _ => 0,
+        }
+    }
+
+    /// The format and rows of each matrix, and the width of the op's input.
+    fn matrices(self) -> (Vec<(Format, usize)>, usize) {
+        match self {
+            Self::Norm(width) => (Vec::new(), width),
+            Self::Project(matrices, columns) => (matrices.to_vec(), columns),
+            Self::Gate(format, rows, columns) => (vec![(format, rows); 2], columns),
+            Self::Accumulate(format, rows, columns) => (vec![(format, rows)], columns),
+            Self::Attention(heads, ..) => (Vec::new(), heads * HEAD_SIZE),
+        }
+    }
+
+    /// The bytes that the op must read, and its multiply-adds.
+    fn cost(self, rows: usize) -> (usize, usize) {
+        let (matrices, width) = self.matrices();
+        match self {
+            Self::Norm(_) => (4 * rows * width, rows * width),
+            Self::Attention(_, format, depth) => {
+                let format = match format {
+                    CacheFormat::F16 => F16,
+                    CacheFormat::Q8_0 => Format::Q8_0,
+                };
+                let bytes = 2 * (depth + rows) * format.row_bytes(KV_HEADS * HEAD_SIZE);
+                (bytes, rows * (2 * depth + rows + 1) * width)
+            }
+            _ => matrices.iter().fold((0, 0), |(bytes, work), (format, n)| {
+                (bytes + n * format.row_bytes(width), work + rows * n * width)
+            }),
+        }
+    }
+
+    fn stage(self, rig: &mut Rig, most: usize, copies: usize) -> Result<Stage> {
+        let (shapes, width) = self.matrices();
+        let input = random_floats(rig, most, width)?;
+        let gain = rig.device.vector(&vec![1.0; width])?;
+        let output = rig.device.operand(most, width)?;
+        let norm = move |rows| Op::Norm { input, gain, epsilon: 1e-6, output, rows };
+        let copies = match self {
+            Self::Norm(_) => (0..copies).map(|_| Box::new(norm) as _).collect(),
+            Self::Attention(_, format, depth) => attention_copies(rig, input, output, format, depth, copies)?,
+            _ => self.matmul_copies(rig, output, &shapes, copies)?,
+        };
+        let prepare = Box::new(norm);
+        Ok(Stage { copies, prepare })
+    }
+
+    fn matmul_copies(
+        self,
+        rig: &mut Rig,
+        input: Operand,
+        shapes: &[(Format, usize)],
+        copies: usize,
+    ) -> Result<Vec<Box<dyn Fn(usize) -> Op>>> {
+        let make = |&(format, rows)| random_matrix(&mut rig.random, format, rows, input.width);
+        let weights: Vec<_> = shapes.iter().map(make).collect();
+        let floats = |&(_, width)| rig.device.floats(input.rows, width);
+        let outputs: Vec<Floats> = shapes.iter().map(floats).collect::<Result<_>>()?;
+        let hidden = rig.device.operand(input.rows, shapes[0].1)?;
+        let copy = |_| {
+            let upload = weights.iter().map(|weights| rig.device.matrix(weights));
+            let matrices: Vec<Matrix> = upload.collect::<Result<_>>()?;
+            let projection = |(&matrix, &output)| Projection { matrix, bias: None, output };
+            let parts: Vec<_> = matrices.iter().zip(&outputs).map(projection).collect();
+            Ok(Box::new(move |rows| match self {
+                Self::Gate(..) => Op::Gate { input, gate: matrices[0], up: matrices[1], output: hidden, rows },
+                Self::Accumulate(..) => Op::Accumulate { input, matrix: matrices[0], output: parts[0].output, rows },
+                _ => Op::Project { input, projections: parts.clone(), rows },
+            }) as _)
+        };
+        (0..copies).map(copy).collect()
+    }
+}
+
+pub(super) fn random_floats(rig: &mut Rig, rows: usize, width: usize) -> Result<Floats> {
+    let rows = rig.rows(rows, width, 1.0);
+    rig.floats(&rows)
+}
+
+fn attention_copies(
+    rig: &mut Rig,
+    queries: Floats,
+    output: Operand,
+    format: CacheFormat,
+    depth: usize,
+    copies: usize,
+) -> Result<Vec<Box<dyn Fn(usize) -> Op>>> {
+    const LAYERS: usize = 64;
+    let keys = random_floats(rig, output.rows, KV_HEADS * HEAD_SIZE)?;
+    let values = random_floats(rig, output.rows, KV_HEADS * HEAD_SIZE)?;
+    let gain = rig.device.vector(&[1.0; HEAD_SIZE])?;
+    let frequencies = rig.device.vector(&[0.01; HEAD_SIZE / 2])?;
+    let shape = CacheShape {
+        slots: 1,
+        positions: depth + output.rows,
+        kv_heads: KV_HEADS,
+        head_size: HEAD_SIZE,
+        keys: format,
+        values: format,
+    };
+    // Shallow caches have room for the largest batch, so as many as `copies` would not fit in memory.
+    let caches = (0..copies.min(LAYERS)).map(|_| rig.device.cache(shape));
+    let caches: Vec<_> = caches.collect::<Result<_>>()?;
+    let op = |&cache| {
+        let attention = Attention {
+            queries,
+            keys,
+            values,
+            norm: Some(HeadNorm { query_gain: gain, key_gain: gain, epsilon: 1e-6 }),
+            rope: Rope { frequencies, style: RopeStyle::Halves },
+            cache,
+            output_gate: None,
+            output,
+        };
+        Box::new(move |_| Op::Attention(attention)) as _
+    };
+    Ok(caches.iter().cycle().take(copies).map(op).collect())
+}
