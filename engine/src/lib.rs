@@ -3,6 +3,7 @@
 pub mod device;
 mod error;
 pub mod optest;
+pub mod switches;
 
 pub use error::{Error, Result};
 pub use lf_kernels::format::Format;

@@ -3,6 +3,8 @@
 //! Every quantized format stores `weight = d·scale·value(code) − dmin·min`, where `d` and `dmin` belong to the block and
 //! `scale` and `min` to a group of weights inside it.
 
+use crate::intrinsics::f16_to_f32;
+
 /// How a tensor's weights are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u32)]
@@ -19,6 +21,21 @@ pub enum Format {
     Bf16 = 30,
     Mxfp4 = 39,
 }
+
+/// Evaluates `$body` with `$name` bound to `$format` as a constant, so that a GPU gets a copy of it for each listed format.
+macro_rules! for_format {
+    ($format:expr, [$($case:ident),+], |$name:ident| $body:expr) => {
+        match $format {
+            $($crate::format::Format::$case => {
+                let $name = $crate::format::Format::$case;
+                $body
+            })+
+            #[allow(unreachable_patterns)]
+            _ => unreachable!(),
+        }
+    };
+}
+pub(crate) use for_format;
 
 /// The factors that a group of weights shares.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,10 +77,7 @@ impl Format {
 
     /// The format that GGUF stores as type `id`.
     pub fn from_gguf(id: u32) -> Option<Self> {
-        Self::ALL
-            .iter()
-            .copied()
-            .find(|&format| format as u32 == id)
+        Self::ALL.iter().copied().find(|&format| format as u32 == id)
     }
 
     pub const fn name(self) -> &'static str {
@@ -170,51 +184,26 @@ impl Format {
     #[inline(always)]
     pub fn factors(self, block: &[u8], i: usize) -> Factors {
         let half = |at: usize| f16_to_f32(u16::from_le_bytes([block[at], block[at + 1]]));
-        let plain = |d: f32| Factors {
-            d,
-            scale: 1,
-            dmin: 0.0,
-            min: 0,
-        };
+        let plain = |d: f32| Factors { d, scale: 1, dmin: 0.0, min: 0 };
         match self {
             Self::F32 | Self::F16 | Self::Bf16 => plain(1.0),
             Self::Q8_0 | Self::Q4_0 | Self::Q5_0 => plain(half(0)),
-            Self::Q5_1 => Factors {
-                d: half(0),
-                scale: 1,
-                dmin: -half(2),
-                min: 1,
-            },
+            Self::Q5_1 => Factors { d: half(0), scale: 1, dmin: -half(2), min: 1 },
             Self::Mxfp4 => {
                 // 2^(e − 128): half of the E8M0 scale, because the values are doubled.
                 let e = u32::from(block[0]);
-                plain(f32::from_bits(if e < 2 {
-                    0x0020_0000 << e
-                } else {
-                    (e - 1) << 23
-                }))
+                plain(f32::from_bits(if e < 2 { 0x0020_0000 << e } else { (e - 1) << 23 }))
             }
             Self::Q4K | Self::Q5K => {
                 let j = i / 32;
                 let (scale, min) = if j < 4 {
                     (block[4 + j] & 63, block[8 + j] & 63)
                 } else {
-                    (
-                        block[8 + j] & 15 | (block[j] >> 6) << 4,
-                        block[8 + j] >> 4 | (block[4 + j] >> 6) << 4,
-                    )
+                    (block[8 + j] & 15 | (block[j] >> 6) << 4, block[8 + j] >> 4 | (block[4 + j] >> 6) << 4)
                 };
-                Factors {
-                    d: half(0),
-                    scale: scale.into(),
-                    dmin: half(2),
-                    min: min.into(),
-                }
+                Factors { d: half(0), scale: scale.into(), dmin: half(2), min: min.into() }
             }
-            Self::Q6K => Factors {
-                scale: (block[192 + i / 16] as i8).into(),
-                ..plain(half(208))
-            },
+            Self::Q6K => Factors { scale: (block[192 + i / 16] as i8).into(), ..plain(half(208)) },
         }
     }
 
@@ -222,10 +211,7 @@ impl Format {
     #[inline(always)]
     pub fn locate(self, row: &[u8], column: usize) -> (&[u8], usize) {
         let at = column / self.block_weights() * self.block_bytes();
-        (
-            &row[at..at + self.block_bytes()],
-            column % self.block_weights(),
-        )
+        (&row[at..at + self.block_bytes()], column % self.block_weights())
     }
 
     /// Weight `column` of a row, bit for bit what ggml dequantizes it to.
@@ -242,9 +228,4 @@ impl Format {
             }
         }
     }
-}
-
-#[inline(always)]
-fn f16_to_f32(bits: u16) -> f32 {
-    half::f16::from_bits(bits).to_f32_const()
 }

@@ -3,6 +3,7 @@
 use std::num::NonZero;
 
 use lf_engine::Result;
+use lf_engine::device::gpu::{self, Layout};
 use lf_engine::device::{Device, cpu};
 
 #[derive(clap::Args)]
@@ -29,13 +30,19 @@ pub enum Choice {
 
 impl DeviceArgs {
     pub fn choice(&self) -> Choice {
-        self.device.unwrap_or(Choice::Cpu)
+        self.device.unwrap_or(match gpu::TARGETS.len() {
+            0 => Choice::Cpu,
+            _ => Choice::Gpu,
+        })
     }
 
     pub fn open(&self) -> Result<Box<dyn Device>> {
         match self.choice() {
             Choice::Cpu => cpu::open(self.threads.map(|threads| threads.get().into())),
-            _ => Err(lf_engine::Error::Unsupported("this device".into())),
+            Choice::Gpu => gpu::open(),
+            Choice::EmuNvidia => gpu::emulated(Layout::Nvidia),
+            Choice::EmuRdna4 => gpu::emulated(Layout::Rdna4),
+            Choice::EmuRdna3 => gpu::emulated(Layout::Rdna3),
         }
     }
 }

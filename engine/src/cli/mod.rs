@@ -1,6 +1,7 @@
 //! The command line. Each command is one file: its arguments, and a function that runs it.
 
 mod device;
+mod switches;
 mod test_ops;
 
 use std::ffi::OsString;
@@ -18,6 +19,8 @@ const ONE_DASH_OPTIONS: [&str; 7] = ["-md", "-ub", "-ctk", "-ctv", "-np", "-npl"
 enum Command {
     /// Check each op against a reference, or time it
     TestOps(test_ops::Args),
+    /// List the switches, with their values
+    Switches,
 }
 
 pub fn main() -> ExitCode {
@@ -33,8 +36,10 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<()> {
+    lf_engine::switches::load()?;
     match command {
         Command::TestOps(args) => test_ops::run(&args),
+        Command::Switches => switches::run(),
     }
 }
 

@@ -15,20 +15,14 @@ pub struct Bytes {
 impl Bytes {
     pub fn new(owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
         let range = 0..owner.as_ref().len();
-        Self {
-            owner: Arc::new(owner),
-            range,
-        }
+        Self { owner: Arc::new(owner), range }
     }
 
     /// The bytes at `range`, if they are all there.
     pub fn slice(&self, range: Range<usize>) -> Option<Self> {
         self.get(range.clone())?;
         let start = self.range.start;
-        Some(Self {
-            owner: self.owner.clone(),
-            range: start + range.start..start + range.end,
-        })
+        Some(Self { owner: self.owner.clone(), range: start + range.start..start + range.end })
     }
 }
 
@@ -113,4 +107,15 @@ pub enum CacheFormat {
     F16,
     /// Eight bits a value, and an f16 scale for each 32 values of a head.
     Q8_0,
+}
+
+impl Floats {
+    /// Checks that a write or read of `len` values stays inside the buffer.
+    pub(super) fn check_transfer(self, op: &'static str, len: usize) -> crate::Result<()> {
+        let Self { rows, width, .. } = self;
+        if len <= rows * width {
+            return Ok(());
+        }
+        Err(crate::Error::Shape { op, problem: format!("{len} values do not fit a buffer of {rows}×{width}") })
+    }
 }

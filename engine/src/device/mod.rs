@@ -1,9 +1,13 @@
 //! The one boundary between models and hardware. A model uploads its weights, then describes each batch as a list of
 //! [`Op`]s; it never names a vendor.
 
+mod check;
+pub mod cpu;
+pub mod gpu;
 mod handle;
 mod op;
 
+pub use check::{COLUMN_STEP, MAX_PROJECTIONS, check, check_cache, check_matrix};
 pub use handle::{
     Bytes, Cache, CacheFormat, CacheShape, Floats, HostMatrix, Matrix, Operand, Vector,
 };

@@ -1,0 +1,171 @@
+//! Compiles `kernels/` for each GPU whose feature is on, with the LLVM tools that come with rustc.
+//!
+//! The result is `$OUT_DIR/<target>.image`: PTX for NVIDIA, and a code object for AMD.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, thread};
+
+struct Target {
+    /// The feature, and the value of `cfg(gpu)`.
+    name: &'static str,
+    cpu: &'static str,
+    amd: bool,
+}
+
+const TARGETS: [Target; 3] = [
+    Target { name: "sm_90", cpu: "sm_90a", amd: false },
+    Target { name: "gfx1201", cpu: "gfx1201", amd: true },
+    Target { name: "gfx1151", cpu: "gfx1151", amd: true },
+];
+
+/// Registers are arrays, and stay registers only if every counted loop unrolls. Other loops are left as written.
+const UNROLLING: [&str; 3] = ["-unroll-threshold=100000", "-unroll-runtime=false", "-unroll-allow-partial=false"];
+
+fn main() {
+    println!("cargo::rerun-if-changed=kernels/src");
+    thread::scope(|scope| {
+        for target in &TARGETS {
+            if env::var_os(format!("CARGO_FEATURE_{}", target.name.to_uppercase())).is_some() {
+                scope.spawn(|| Build::new(target).run());
+            }
+        }
+    });
+}
+
+/// Runs a tool to its end, and returns what it printed.
+fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    assert!(output.status.success(), "{command:?} failed:\n{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).trim().to_owned()
+}
+
+struct Build<'a> {
+    target: &'a Target,
+    rustc: PathBuf,
+    library: PathBuf,
+    tools: PathBuf,
+    out: PathBuf,
+    scratch: PathBuf,
+}
+
+impl<'a> Build<'a> {
+    fn new(target: &'a Target) -> Self {
+        let path = |name| PathBuf::from(env::var_os(name).expect("cargo sets it"));
+        let (rustc, out) = (path("RUSTC"), path("OUT_DIR"));
+        let sysroot = PathBuf::from(run(Command::new(&rustc).arg("--print=sysroot")));
+        let library = sysroot.join("lib/rustlib/src/rust/library");
+        let tools = sysroot.join("lib/rustlib").join(path("HOST")).join("bin");
+        assert!(
+            library.exists() && tools.join("llc").with_extension(env::consts::EXE_EXTENSION).exists(),
+            "GPU kernels need Rust 1.96 with rust-src and llvm-tools, which {} lacks",
+            sysroot.display()
+        );
+        let scratch = out.join(target.name);
+        fs::create_dir_all(&scratch).expect("OUT_DIR is writable");
+        Self { target, rustc, library, tools, out, scratch }
+    }
+
+    fn run(&self) {
+        self.compile_core();
+        let kernels = self.compile_kernels();
+        self.generate(&self.optimize(&kernels));
+    }
+
+    fn tool(&self, name: &str) -> Command {
+        Command::new(self.tools.join(name))
+    }
+
+    fn rustc(&self) -> Command {
+        let triple = if self.target.amd { "amdgcn-amd-amdhsa" } else { "nvptx64-nvidia-cuda" };
+        let mut command = Command::new(&self.rustc);
+        command.env("RUSTC_BOOTSTRAP", "1");
+        command.args(["--edition=2024", "--target", triple, &format!("-Ctarget-cpu={}", self.target.cpu)]);
+        command.args(["-Copt-level=3", "-Ccodegen-units=1", "-Zunstable-options", "-Cpanic=immediate-abort"]);
+        // Jump threading copies a barrier into both arms of a branch; merging makes equal kernels aliases.
+        command.args(["-Zmir-enable-passes=-JumpThreading", "-Zmerge-functions=disabled"]);
+        command.arg(format!("--remap-path-prefix={}=/rust", self.library.display()));
+        command.arg("-L").arg(&self.scratch);
+        command
+    }
+
+    /// No `core` ships for these targets. Kernels call no library routine, so `compiler_builtins` is empty.
+    fn compile_core(&self) {
+        if self.scratch.join("libcompiler_builtins.rlib").exists() {
+            return;
+        }
+        let builtins = self.scratch.join("builtins.rs");
+        fs::write(&builtins, "#![feature(compiler_builtins)] #![compiler_builtins] #![no_std]")
+            .expect("OUT_DIR is writable");
+        for (name, source) in [("core", self.library.join("core/src/lib.rs")), ("compiler_builtins", builtins)] {
+            let mut rustc = self.rustc();
+            rustc.args(["--crate-type=rlib", "--cap-lints=allow", "-Clinker-plugin-lto", "--crate-name", name]);
+            // With everything left to be inlined, little of `core` is compiled here and none is linked.
+            rustc.args(["-Zforce-unstable-if-unmarked", "-Zcross-crate-inline-threshold=always"]);
+            run(rustc.arg("--out-dir").arg(&self.scratch).arg(source));
+        }
+    }
+
+    /// Unoptimized bitcode for all the kernels, with the vendor's shim linked in.
+    fn compile_kernels(&self) -> PathBuf {
+        let (rust, linked) = (self.scratch.join("rust.bc"), self.scratch.join("linked.bc"));
+        let mut rustc = self.rustc();
+        rustc.args(["--crate-type=cdylib", "--crate-name=kernels", "-Cno-prepopulate-passes", "--emit=llvm-bc"]);
+        rustc.args(["--cfg=on_gpu", &format!("--cfg=gpu=\"{}\"", self.target.name), "-Dwarnings"]);
+        run(rustc.arg("kernels/src/lib.rs").arg("-o").arg(&rust));
+        let shim = format!("kernels/src/intrinsics/{}.ll", if self.target.amd { "amd" } else { "nvidia" });
+        run(self
+            .tool("llvm-link")
+            .args(["--internalize", "--suppress-warnings"])
+            .arg(&rust)
+            .arg(shim)
+            .arg("-o")
+            .arg(&linked));
+        linked
+    }
+
+    /// The launch bounds that `kernel!` wrote into each symbol, as attributes.
+    fn bounds(&self, bitcode: &Path) -> String {
+        let symbols =
+            run(self.tool("llvm-nm").args(["--extern-only", "--defined-only", "--format=just-symbols"]).arg(bitcode));
+        let attributes = symbols.lines().filter_map(|symbol| {
+            let (threads, blocks) = symbol.rsplit_once("__")?.1.split_once('x')?;
+            Some(if self.target.amd {
+                format!("{symbol},amdgpu-flat-work-group-size=32,{threads}\n")
+            } else {
+                format!("{symbol},nvvm.maxntid={threads}\n{symbol},nvvm.minctasm={blocks}\n")
+            })
+        });
+        attributes.collect()
+    }
+
+    fn optimize(&self, bitcode: &Path) -> PathBuf {
+        let (bounds, optimized) = (self.scratch.join("bounds.csv"), self.scratch.join("optimized.bc"));
+        fs::write(&bounds, self.bounds(bitcode)).expect("OUT_DIR is writable");
+        let mut opt = self.tool("opt");
+        // Inlining everything first spares each function an optimization of its own, before its arguments are constants.
+        opt.args(["-force-attribute=alwaysinline", "-passes=forceattrs,always-inline,globaldce,default<O3>"]);
+        opt.arg(format!("-mcpu={}", self.target.cpu)).args(UNROLLING);
+        opt.arg(format!("-forceattrs-csv-path={}", bounds.display()));
+        run(opt.arg(bitcode).arg("-o").arg(&optimized));
+        optimized
+    }
+
+    fn generate(&self, bitcode: &Path) {
+        let image = self.out.join(format!("{}.image", self.target.name));
+        let mut llc = self.tool("llc");
+        llc.args(["-O3", &format!("-mcpu={}", self.target.cpu)]).arg(bitcode);
+        if self.target.amd {
+            let object = self.scratch.join("kernels.o");
+            run(llc.arg("-filetype=obj").arg("-o").arg(&object));
+            run(self
+                .tool("rust-lld")
+                .args(["-flavor", "gnu", "-shared", "--no-undefined"])
+                .arg(object)
+                .arg("-o")
+                .arg(image));
+        } else {
+            run(llc.arg("-mattr=+ptx84").arg("-asm-verbose=false").arg("-o").arg(image));
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! The intrinsics, as the emulator gives them.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use half::f16;
+
+use super::emulator::{Meeting, Registers, Transfer, current, meet};
+use crate::memory::VECTOR_BYTES;
+use crate::tile::{Fragment, Layout, Sums};
+
+pub fn layout() -> Layout {
+    current().layout
+}
+
+pub fn thread() -> usize {
+    current().running
+}
+
+pub fn block() -> [usize; 3] {
+    current().id
+}
+
+pub fn shared() -> *mut u8 {
+    current().shared.as_mut_ptr().cast()
+}
+
+pub fn global(address: u64) -> *mut u8 {
+    std::ptr::with_exposed_provenance_mut(address as usize)
+}
+
+#[track_caller]
+pub fn barrier() {
+    meet(Meeting::Barrier, Registers::default());
+}
+
+#[track_caller]
+fn exchange(meeting: Meeting, word: u32) -> u32 {
+    meet(meeting, Registers { x: [word; 4], ..Registers::default() }).x[0]
+}
+
+#[track_caller]
+pub fn shuffle_xor(value: f32, mask: usize) -> f32 {
+    f32::from_bits(exchange(Meeting::Shuffle(mask), value.to_bits()))
+}
+
+pub fn uniform(value: u32) -> u32 {
+    value
+}
+
+#[track_caller]
+pub fn any(vote: bool) -> bool {
+    exchange(Meeting::Vote, vote.into()) != 0
+}
+
+pub unsafe fn arrive(counter: *mut u32, last: u32) -> u32 {
+    let next = |count| Some(if count >= last { 0 } else { count + 1 });
+    AtomicU32::from_ptr(counter).fetch_update(Ordering::AcqRel, Ordering::Acquire, next).expect("it always has a next")
+}
+
+pub fn keep_order() {}
+
+pub fn start_next() {}
+
+pub fn wait_for_inputs() {}
+
+pub unsafe fn prefetch(from: *const u8, bytes: usize) {
+    assert_aligned(from);
+    assert_aligned(from.wrapping_add(bytes));
+}
+
+#[track_caller]
+fn assert_aligned(pointer: *const u8) {
+    assert!(pointer.addr().is_multiple_of(VECTOR_BYTES), "a misaligned 16-byte access");
+}
+
+#[track_caller]
+pub unsafe fn load_vector(from: *const u8) -> [u32; 4] {
+    assert_aligned(from);
+    *from.cast()
+}
+
+pub use {load_vector as load_once, load_vector as reload_vector};
+
+#[track_caller]
+pub unsafe fn store_vector(to: *mut u8, words: [u32; 4]) {
+    assert_aligned(to);
+    *to.cast() = words;
+}
+
+pub unsafe fn add_to(to: *mut f32, value: f32) {
+    *to += value;
+}
+
+pub unsafe fn init_signal(signal: *mut u64) {
+    *signal = 0;
+}
+
+/// The target is spoilt at once and filled at the wait, so a reader on either side of the copy shows.
+pub unsafe fn copy_async(to: *mut u8, from: *const u8, bytes: usize, threads: usize, signal: *mut u64) {
+    let bytes = bytes / threads;
+    let (to, from) = (to.add(thread() * bytes), from.add(thread() * bytes));
+    assert_aligned(from);
+    to.write_bytes(u8::MAX, bytes);
+    current().thread().copies.push(Transfer { to, from, bytes, signal });
+}
+
+pub unsafe fn wait_for_copy(signal: *mut u64, _earlier_copies: usize) {
+    let copies = &mut current().thread().copies;
+    let copy =
+        copies.remove(copies.iter().position(|copy| copy.signal == signal).expect("a wait for no copy would hang"));
+    copy.to.copy_from_nonoverlapping(copy.from, copy.bytes);
+}
+
+#[track_caller]
+pub fn multiply<const COLUMNS: usize>(x: Fragment, y: Fragment, sums: Sums) -> Sums {
+    meet(Meeting::Multiply, Registers { x, y, sums }).sums
+}
+
+pub fn f16_to_f32(bits: u16) -> f32 {
+    f16::from_bits(bits).to_f32_const()
+}
+
+fn join(halves: [f16; 2]) -> u32 {
+    u32::from(halves[0].to_bits()) | u32::from(halves[1].to_bits()) << 16
+}
+
+pub fn pack_halves(low: f32, high: f32) -> u32 {
+    let largest = f16::MAX.to_f32();
+    join([low, high].map(|value| f16::from_f32(value.clamp(-largest, largest))))
+}
+
+pub fn fma_halves(a: u32, b: u32, c: u32) -> u32 {
+    join([0, 16].map(|shift| {
+        let [a, b, c] = [a, b, c].map(|word| f16::from_bits((word >> shift) as u16).to_f32());
+        f16::from_f32(a * b + c)
+    }))
+}
+
+pub fn mul_halves(a: u32, b: u32) -> u32 {
+    fma_halves(a, b, join([f16::NEG_ZERO; 2]))
+}
+
+pub fn splat_half<const HALF: usize>(word: u32) -> u32 {
+    (word >> (16 * HALF) & 0xffff) * 0x0001_0001
+}
+
+pub fn fma(a: f32, b: f32, c: f32) -> f32 {
+    a.mul_add(b, c)
+}
+
+pub fn exp2(value: f32) -> f32 {
+    value.exp2()
+}
+
+pub fn rsqrt(value: f32) -> f32 {
+    value.sqrt().recip()
+}
+
+pub fn reciprocal(value: f32) -> f32 {
+    value.recip()
+}
+
+pub fn round(value: f32) -> f32 {
+    value.round_ties_even()
+}
+
+pub fn sin_cos(angle: f32) -> (f32, f32) {
+    assert!(angle.abs() < 3.2, "hardware is inexact at {angle} radians");
+    angle.sin_cos()
+}

@@ -1,0 +1,86 @@
+//! Matrix products of packed weights and f16 activations, on the matrix units, with f32 sums.
+
+pub mod narrow;
+pub mod pack;
+mod packed;
+mod unpack;
+pub mod wide;
+
+pub use packed::{CHUNK_COLUMNS, Packed, TILE_COLUMNS};
+pub(crate) use unpack::signed_bytes;
+
+use crate::Ptr;
+use crate::intrinsics::sigmoid;
+use crate::operand::Operand;
+
+/// The most matrices that one launch takes.
+pub const PARTS: usize = 3;
+
+/// Products of up to [`PARTS`] matrices with one input.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct MatmulArgs {
+    pub input: Operand,
+    pub parts: [Part; PARTS],
+    /// Where [`Finish::Gate`] and [`Finish::Up`] write.
+    pub gated: Operand,
+    pub finish: Finish,
+    /// Warps in a block of the narrow kernel.
+    pub warps: u32,
+    /// Tiles that each of those warps prefetches while the previous kernel runs.
+    pub early_tiles: u32,
+    pub tune: u32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Part {
+    pub weights: Packed,
+    /// May be null.
+    pub bias: Ptr<f32>,
+    /// A row of `weights.rows` values for each token.
+    pub output: Ptr<f32>,
+    /// The first block, along y, that works on this part. An unused part's lies past the grid.
+    pub first_block: u64,
+}
+
+/// What becomes of a product.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Finish {
+    /// `output = product + bias`.
+    Store,
+    /// `output += product`.
+    Add,
+    /// `gated = silu(product)`. The narrow kernel also multiplies that by the second part's product.
+    Gate,
+    /// `gated *= product`, in the wide kernel.
+    Up,
+}
+
+impl MatmulArgs {
+    /// The part that `block` works on.
+    fn part_of(&self, block: usize) -> Part {
+        let [first, second, third] = self.parts;
+        match block as u64 {
+            block if block >= third.first_block => third,
+            block if block >= second.first_block => second,
+            _ => first,
+        }
+    }
+}
+
+impl Part {
+    /// The bias of `row`, which may lie in the padding.
+    unsafe fn bias(&self, row: usize) -> f32 {
+        if self.bias.is_null() || row >= self.weights.rows() { 0.0 } else { *self.bias.at(row) }
+    }
+
+    unsafe fn output(&self, token: usize, row: usize) -> *mut f32 {
+        self.output.at(token * self.weights.rows() + row)
+    }
+}
+
+fn silu(value: f32) -> f32 {
+    value * sigmoid(value)
+}

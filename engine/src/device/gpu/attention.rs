@@ -1,0 +1,106 @@
+//! The launches of an attention op.
+
+use lf_kernels::attention::{Cache as Tiles, attend, prepare};
+use lf_kernels::{Ptr, TILE, WARP};
+
+use super::plan::{Plan, knob};
+use super::runtime::Launch;
+use crate::device::{Attention, Cache, CacheFormat, Floats, RopeStyle};
+use crate::{Error, Result};
+
+/// Up to this many rows, the work is split in one fixed way, so that a row's result is the same in any batch.
+const INVARIANT_ROWS: usize = 8;
+const MAX_SPLITS: usize = 32;
+
+/// A cache's keys, and after them its values.
+fn tiles(cache: Cache) -> [Tiles; 2] {
+    let shape = cache.shape;
+    let at = |address: usize, format| {
+        Tiles::new(address as u64, shape.positions, shape.kv_heads, shape.head_size, format == CacheFormat::Q8_0)
+    };
+    let key_bytes =
+        Tiles::slot_bytes(shape.positions, shape.kv_heads, shape.head_size, shape.keys == CacheFormat::Q8_0);
+    [at(cache.id, shape.keys), at(cache.id + shape.slots * key_bytes, shape.values)]
+}
+
+impl Plan<'_> {
+    pub fn attention(&mut self, op: &Attention) -> Result<()> {
+        let unsupported = || Error::Unsupported(format!("a head size of {}", op.cache.shape.head_size));
+        self.prepare(op).and_then(|()| self.attend(op)).ok_or_else(unsupported)
+    }
+
+    fn longest_span(&self) -> usize {
+        self.spans.iter().map(|span| span.rows).max().unwrap_or(0)
+    }
+
+    fn prepare(&mut self, op: &Attention) -> Option<()> {
+        let ([key_cache, value_cache], shape) = (tiles(op.cache), op.cache.shape);
+        let heads = op.queries.width / shape.head_size;
+        let args = prepare::PrepareArgs {
+            spans: self.workspace.spans,
+            queries: op.queries.on_gpu(),
+            keys: op.keys.on_gpu(),
+            values: op.values.on_gpu(),
+            query_gain: op.norm.map_or(Ptr::NULL, |norm| norm.query_gain.on_gpu()),
+            key_gain: op.norm.map_or(Ptr::NULL, |norm| norm.key_gain.on_gpu()),
+            frequencies: op.rope.frequencies.on_gpu(),
+            key_cache,
+            value_cache,
+            heads: heads as u32,
+            pairs: op.rope.frequencies.len as u32,
+            adjacent: (op.rope.style == RopeStyle::Adjacent).into(),
+            epsilon: op.norm.map_or(0.0, |norm| norm.epsilon),
+        };
+        let kernel = match shape.head_size {
+            64 => prepare::PREPARE_64,
+            128 => prepare::PREPARE_128,
+            256 => prepare::PREPARE_256,
+            _ => return None,
+        };
+        let grid = [self.longest_span(), (heads + 2 * shape.kv_heads).div_ceil(prepare::WARPS), self.spans.len()];
+        self.launches.push(Launch::new(kernel, args, grid, prepare::WARPS * WARP, 0));
+        Some(())
+    }
+
+    fn attend(&mut self, op: &Attention) -> Option<()> {
+        let ([keys, values], shape) = (tiles(op.cache), op.cache.shape);
+        let rows = self.spans.iter().map(|span| span.rows).sum();
+        let sharers = op.queries.width / shape.head_size / shape.kv_heads;
+        let heads = shape.kv_heads * shape.head_size.div_ceil(attend::MAX_WIDTH);
+        let query_tiles = |rows: usize| (rows * sharers).div_ceil(TILE);
+
+        let room = 2 * self.gpu.multiprocessors;
+        let busy_tiles: usize = self.spans.iter().map(|span| query_tiles(span.rows)).sum();
+        let splits = match heads * busy_tiles {
+            _ if rows <= INVARIANT_ROWS => (room / heads).clamp(2, knob("X_SPLITS", MAX_SPLITS)),
+            blocks if blocks <= room => (room / blocks).min(MAX_SPLITS),
+            _ => 0,
+        };
+        let longest = query_tiles(self.longest_span());
+        let grid =
+            [if splits > 0 { longest * splits } else { longest.div_ceil(attend::WARPS) }, heads, self.spans.len()];
+        let shared_bytes = attend::shared_bytes(shape.head_size);
+        if splits > 1 {
+            let blocks: usize = grid.iter().product();
+            self.scratch_bytes = self.scratch_bytes.max(blocks * shared_bytes / attend::WARPS);
+            self.counters = self.counters.max(blocks);
+        }
+        let args = attend::AttendArgs {
+            spans: self.workspace.spans,
+            queries: op.queries.on_gpu(),
+            output_gate: op.output_gate.map_or(Ptr::NULL, Floats::on_gpu),
+            partials: self.workspace.scratch,
+            arrivals: self.workspace.counters,
+            keys,
+            values,
+            output: op.output.on_gpu(rows),
+            sharers: sharers as u32,
+            splits: splits as u32,
+            grid: [grid[0] as u32, grid[1] as u32],
+        };
+        let kernel =
+            attend::kernel(shape.head_size, shape.keys == CacheFormat::Q8_0, shape.values == CacheFormat::Q8_0)?;
+        self.launches.push(Launch::new(kernel, args, grid, attend::WARPS * WARP, shared_bytes));
+        Some(())
+    }
+}

@@ -1,0 +1,289 @@
+//! A runtime on a real GPU, through its vendor's driver.
+//!
+//! Every `unsafe` call here passes handles that this module made and has not yet destroyed, after `enter`.
+
+use std::collections::HashMap;
+use std::ffi::{CStr, CString, OsStr, c_int, c_uint};
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use super::Image;
+use super::driver::{CAPTURE_THREAD_LOCAL, Driver, Handle, OUT_OF_MEMORY, STREAM_NON_BLOCKING, Vendor, cuda};
+use super::runtime::{Launch, Properties, Runtime};
+use crate::{Error, Result};
+
+/// Kernels can share a multiprocessor only if they agree on how its memory is divided between cache and shared memory.
+/// This share holds two blocks of any kernel that decode uses.
+const SHARED_PERCENT: c_int = 43;
+
+pub struct Hardware {
+    driver: Arc<Driver>,
+    image: Image,
+    properties: Properties,
+    device: c_int,
+    context: Handle,
+    stream: Handle,
+    modules: Vec<Handle>,
+    functions: HashMap<&'static str, Handle>,
+    allocations: Vec<u64>,
+    /// Where downloads land, and how many floats fit.
+    pinned: (*mut f32, usize),
+}
+
+pub struct Graph {
+    driver: Arc<Driver>,
+    executable: Handle,
+}
+
+// SAFETY: the drivers' handles belong to no thread, and each method first makes the device current.
+unsafe impl Send for Hardware {}
+unsafe impl Send for Graph {}
+
+/// What a call writes to its first argument.
+macro_rules! output {
+    ($driver:expr, $call:ident($($arg:expr),*)) => {
+        unsafe {
+            let mut value = std::mem::zeroed();
+            $driver.$call(&mut value, $($arg),*).map(|()| value)
+        }
+    };
+}
+
+impl Hardware {
+    pub fn open(image: Image, libraries: &[impl AsRef<OsStr>]) -> Result<Self> {
+        let driver = Arc::new(Driver::load(Vendor::of(image.layout), libraries)?);
+        unsafe { driver.init(0) }?;
+        let mut refusals = Vec::new();
+        for ordinal in 0..output!(driver, device_count())? {
+            let mut hardware = Self::describe(driver.clone(), image, output!(driver, device(ordinal))?)?;
+            match hardware.start() {
+                Ok(()) => return Ok(hardware),
+                Err(error) => refusals.push(format!("{} cannot run its kernels: {error}", hardware.properties.name)),
+            }
+        }
+        Err(Error::Device(if refusals.is_empty() { "the driver lists no GPU".into() } else { refusals.join("; ") }))
+    }
+
+    fn describe(driver: Arc<Driver>, image: Image, device: c_int) -> Result<Self> {
+        let mut name = [0; 256];
+        unsafe { driver.device_name(name.as_mut_ptr(), name.len() as c_int - 1, device) }?;
+        let properties = Properties {
+            name: unsafe { CStr::from_ptr(name.as_ptr()) }.to_string_lossy().into_owned(),
+            layout: image.layout,
+            multiprocessors: output!(driver, device_attribute(driver.vendor.multiprocessor_count(), device))? as usize,
+        };
+        Ok(Self {
+            driver,
+            image,
+            properties,
+            device,
+            context: null_mut(),
+            stream: null_mut(),
+            modules: Vec::new(),
+            functions: HashMap::new(),
+            allocations: Vec::new(),
+            pinned: (null_mut(), 0),
+        })
+    }
+
+    /// Fails if the device is not the image's kind.
+    fn start(&mut self) -> Result<()> {
+        if self.driver.vendor == Vendor::Nvidia {
+            let major = output!(self.driver, device_attribute(cuda::CAPABILITY_MAJOR, self.device))?;
+            let minor = output!(self.driver, device_attribute(cuda::CAPABILITY_MINOR, self.device))?;
+            if format!("sm_{major}{minor}") != self.image.target {
+                return Err(Error::Device(format!("it is sm_{major}{minor}")));
+            }
+            self.context = output!(self.driver, retain_context(self.device))?;
+        }
+        self.enter()?;
+        if self.driver.vendor == Vendor::Amd {
+            // HIP reads the image as ELF structures, and refuses one for another architecture.
+            let aligned: Vec<u64> = bytemuck::pod_collect_to_vec(self.image.code);
+            self.modules.push(output!(self.driver, load_module(aligned.leak().as_ptr().cast()))?);
+        }
+        self.stream = output!(self.driver, create_stream(STREAM_NON_BLOCKING))?;
+        Ok(())
+    }
+
+    /// Makes the device the calling thread's.
+    fn enter(&self) -> Result<()> {
+        Ok(match self.driver.vendor {
+            Vendor::Nvidia => unsafe { self.driver.set_context(self.context) },
+            Vendor::Amd => unsafe { self.driver.set_device(self.device) },
+        }?)
+    }
+
+    fn function(&mut self, launch: &Launch) -> Result<Handle> {
+        let symbol = launch.kernel.symbol;
+        if let Some(&function) = self.functions.get(symbol) {
+            return Ok(function);
+        }
+        if self.driver.vendor == Vendor::Nvidia {
+            let source = ptx_of(self.image.code, symbol);
+            self.modules.push(output!(self.driver, load_module(source.as_ptr().cast()))?);
+        }
+        let (name, module) = (CString::new(symbol).expect("symbols are plain"), self.modules[self.modules.len() - 1]);
+        let function = output!(self.driver, function(module, name.as_ptr()))?;
+        if self.driver.vendor == Vendor::Nvidia {
+            let most = launch.shared_bytes.max(48 << 10) as c_int;
+            unsafe { self.driver.set_function_attribute(function, cuda::MAX_DYNAMIC_SHARED_BYTES, most) }?;
+            let percent = if symbol.starts_with("WIDE") {
+                100
+            } else {
+                super::plan::knob("X_CARVE", SHARED_PERCENT as usize) as c_int
+            };
+            unsafe { self.driver.set_function_attribute(function, cuda::PREFERRED_SHARED_PERCENT, percent) }?;
+        }
+        self.functions.insert(symbol, function);
+        Ok(function)
+    }
+
+    fn enqueue(&mut self, launch: &Launch, overlaps: bool) -> Result<()> {
+        let (function, parameters) = (self.function(launch)?, [launch.parameter()]);
+        let [x, y, z] = launch.grid.map(|size| size as c_uint);
+        let (threads, shared_bytes, stream) = (launch.threads as c_uint, launch.shared_bytes as c_uint, self.stream);
+        Ok(match self.driver.vendor {
+            Vendor::Nvidia => {
+                let overlap = cuda::LaunchAttribute {
+                    id: cuda::PROGRAMMATIC_STREAM_SERIALIZATION,
+                    value: [1, 0, 0, 0, 0, 0, 0, 0],
+                };
+                let config = cuda::LaunchConfig {
+                    grid: [x, y, z],
+                    block: [threads, 1, 1],
+                    shared_bytes,
+                    stream,
+                    attributes: &overlap,
+                    attribute_count: (overlaps && super::plan::knob("X_PDL", 1) == 1).into(),
+                };
+                unsafe { self.driver.launch_configured(&config, function, parameters.as_ptr(), null_mut()) }
+            }
+            Vendor::Amd => unsafe {
+                self.driver.launch(
+                    function,
+                    x,
+                    y,
+                    z,
+                    threads,
+                    1,
+                    1,
+                    shared_bytes,
+                    stream,
+                    parameters.as_ptr(),
+                    null_mut(),
+                )
+            },
+        }?)
+    }
+}
+
+/// The preamble of `image` and one of its kernels. The driver compiles PTX when it is loaded, which takes seconds for
+/// the whole image and is wasted on the kernels that a model never uses.
+fn ptx_of(image: &[u8], symbol: &str) -> CString {
+    const ENTRY: &str = ".visible .entry ";
+    let mut parts = str::from_utf8(image).expect("PTX is ASCII").split(ENTRY);
+    let preamble = parts.next().unwrap_or_default();
+    let kernel = parts.find(|part| part.strip_prefix(symbol).is_some_and(|rest| rest.starts_with('(')));
+    CString::new([preamble, ENTRY, kernel.expect("the image has every kernel")].concat()).expect("PTX is text")
+}
+
+impl Runtime for Hardware {
+    type Graph = Graph;
+
+    fn properties(&self) -> &Properties {
+        &self.properties
+    }
+
+    fn allocate(&mut self, bytes: usize) -> Result<Option<u64>> {
+        self.enter()?;
+        let address = match output!(self.driver, allocate(bytes.max(1))) {
+            Err(failure) if failure.status == OUT_OF_MEMORY => return Ok(None),
+            result => result?,
+        };
+        self.allocations.push(address);
+        unsafe { self.driver.fill(address, 0, bytes, self.stream) }?;
+        Ok(Some(address))
+    }
+
+    fn free_memory(&mut self) -> Result<usize> {
+        self.enter()?;
+        let mut total = 0;
+        Ok(output!(self.driver, memory_info(&mut total))?)
+    }
+
+    /// Both drivers are done with pageable memory when the call returns.
+    fn upload(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.enter()?;
+        Ok(unsafe { self.driver.upload(address, bytes.as_ptr(), bytes.len(), self.stream) }?)
+    }
+
+    fn download(&mut self, address: u64, floats: usize) -> Result<&[f32]> {
+        self.enter()?;
+        if self.pinned.1 < floats.max(1) {
+            let room = floats.next_power_of_two();
+            let larger = output!(self.driver, allocate_pinned(room * size_of::<f32>(), 0))?;
+            let (old, _) = std::mem::replace(&mut self.pinned, (larger, room));
+            if !old.is_null() {
+                unsafe { self.driver.free_pinned(old) }?;
+            }
+        }
+        unsafe { self.driver.download(self.pinned.0, address, floats * size_of::<f32>(), self.stream) }?;
+        self.finish()?;
+        Ok(unsafe { std::slice::from_raw_parts(self.pinned.0, floats) })
+    }
+
+    fn launch(&mut self, launches: &[Launch]) -> Result<()> {
+        self.enter()?;
+        launches.iter().enumerate().try_for_each(|(index, launch)| self.enqueue(launch, index > 0))
+    }
+
+    fn record(&mut self, launches: Vec<Launch>) -> Result<Graph> {
+        self.enter()?;
+        for launch in &launches {
+            // No module can be loaded during a capture.
+            self.function(launch)?;
+        }
+        unsafe { self.driver.begin_capture(self.stream, CAPTURE_THREAD_LOCAL) }?;
+        let (launched, mut graph) = (self.launch(&launches), null_mut());
+        let ended = unsafe { self.driver.end_capture(self.stream, &mut graph) };
+        launched?;
+        ended?;
+        let executable = output!(self.driver, instantiate(graph, 0));
+        unsafe { self.driver.destroy_graph(graph) }?;
+        Ok(Graph { driver: self.driver.clone(), executable: executable? })
+    }
+
+    fn replay(&mut self, graph: &Graph) -> Result<()> {
+        self.enter()?;
+        Ok(unsafe { self.driver.replay(graph.executable, self.stream) }?)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.enter()?;
+        Ok(unsafe { self.driver.synchronize(self.stream) }?)
+    }
+}
+
+// Nothing can be done about a failure to clean up.
+impl Drop for Graph {
+    fn drop(&mut self) {
+        let _ = unsafe { self.driver.destroy_executable(self.executable) };
+    }
+}
+
+impl Drop for Hardware {
+    fn drop(&mut self) {
+        if self.stream.is_null() || self.finish().is_err() {
+            return;
+        }
+        unsafe {
+            self.allocations.iter().for_each(|&address| drop(self.driver.free(address)));
+            self.modules.iter().for_each(|&module| drop(self.driver.unload_module(module)));
+            if !self.pinned.0.is_null() {
+                let _ = self.driver.free_pinned(self.pinned.0);
+            }
+            let _ = self.driver.destroy_stream(self.stream);
+        }
+    }
+}

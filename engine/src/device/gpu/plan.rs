@@ -1,0 +1,94 @@
+//! Turns a batch's ops into launches.
+
+use lf_kernels::attention::Span as KernelSpan;
+use lf_kernels::matmul::Finish;
+use lf_kernels::operand::Operand as KernelOperand;
+use lf_kernels::{Ptr, rows};
+
+use super::runtime::{Launch, Properties};
+use crate::Result;
+use crate::device::{Floats, Op, Operand, Projection, Span, Vector};
+
+pub fn knob(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+/// Device memory that belongs to no op.
+#[derive(Clone, Copy)]
+pub struct Workspace {
+    pub spans: Ptr<KernelSpan>,
+    /// Holds nothing from one op to the next.
+    pub scratch: Ptr<f32>,
+    /// Zeros, which a kernel leaves as it found them.
+    pub counters: Ptr<u32>,
+}
+
+pub struct Plan<'a> {
+    pub gpu: &'a Properties,
+    pub workspace: Workspace,
+    pub spans: &'a [Span],
+    pub launches: Vec<Launch>,
+    /// What the launches need of the workspace.
+    pub scratch_bytes: usize,
+    pub counters: usize,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(gpu: &'a Properties, workspace: Workspace, spans: &'a [Span], ops: &[Op]) -> Result<Self> {
+        let mut plan = Self { gpu, workspace, spans, launches: Vec::new(), scratch_bytes: 0, counters: 0 };
+        for op in ops {
+            plan.add(op)?;
+        }
+        plan.launches.retain(|launch| !launch.grid.contains(&0));
+        Ok(plan)
+    }
+
+    fn add(&mut self, op: &Op) -> Result<()> {
+        match *op {
+            Op::Norm { input, gain, epsilon, output, rows } => {
+                let (output, width) = (output.on_gpu(rows), input.width as u32);
+                let args = rows::NormArgs { input: input.on_gpu(), gain: gain.on_gpu(), output, width, epsilon };
+                self.launches.push(Launch::new(rows::NORM, args, [rows, 1, 1], rows::THREADS, rows::NORM_SHARED_BYTES));
+            }
+            Op::Project { input, ref projections, rows } => {
+                self.project(input.on_gpu(rows), projections, Finish::Store)
+            }
+            Op::Accumulate { input, matrix, output, rows } => {
+                self.project(input.on_gpu(rows), &[Projection { matrix, bias: None, output }], Finish::Add);
+            }
+            Op::Gate { input, gate, up, output, rows } => self.gate(input.on_gpu(rows), gate, up, output.on_gpu(rows)),
+            Op::Attention(ref attention) => self.attention(attention)?,
+            Op::Gather { input, ref picks, output } => self.gather(input, picks, output),
+        }
+        Ok(())
+    }
+
+    /// A copy for each run of neighbouring rows.
+    fn gather(&mut self, input: Floats, picks: &[usize], output: Floats) {
+        let (mut target, width) = (output.on_gpu(), input.width);
+        for run in picks.chunk_by(|a, b| a + 1 == *b) {
+            let args =
+                rows::CopyArgs { input: input.on_gpu().skip(run[0] * width), output: target, width: width as u64 };
+            self.launches.push(Launch::new(rows::COPY, args, [run.len(), 1, 1], rows::THREADS, 0));
+            target = target.skip(run.len() * width);
+        }
+    }
+}
+
+impl Floats {
+    pub(super) fn on_gpu(self) -> Ptr<f32> {
+        Ptr::new(self.id as u64)
+    }
+}
+
+impl Vector {
+    pub(super) fn on_gpu(self) -> Ptr<f32> {
+        Ptr::new(self.id as u64)
+    }
+}
+
+impl Operand {
+    pub(super) fn on_gpu(self, rows: usize) -> KernelOperand {
+        KernelOperand::new(Ptr::new(self.id as u64), self.rows, rows, self.width)
+    }
+}
