@@ -2,6 +2,8 @@
 
 pub mod device;
 mod error;
+pub mod gguf;
+pub mod model;
 pub mod optest;
 pub mod switches;
 

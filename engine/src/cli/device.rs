@@ -4,7 +4,7 @@ use std::num::NonZero;
 
 use lf_engine::Result;
 use lf_engine::device::gpu::{self, Layout};
-use lf_engine::device::{Device, cpu};
+use lf_engine::device::{CacheFormat, Device, cpu};
 
 #[derive(clap::Args)]
 pub struct DeviceArgs {
@@ -28,7 +28,30 @@ pub enum Choice {
     EmuRdna3,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CacheType {
+    #[default]
+    F16,
+    #[value(name = "q8_0")]
+    Q8_0,
+}
+
+impl From<CacheType> for CacheFormat {
+    fn from(format: CacheType) -> Self {
+        match format {
+            CacheType::F16 => Self::F16,
+            CacheType::Q8_0 => Self::Q8_0,
+        }
+    }
+}
+
 impl DeviceArgs {
+    /// The most tokens in one pass, where the user does not say.
+    pub fn micro_batch(&self) -> usize {
+        if self.choice() == Choice::Gpu { 2048 } else { 512 }
+    }
+
     pub fn choice(&self) -> Choice {
         self.device.unwrap_or(match gpu::TARGETS.len() {
             0 => Choice::Cpu,

@@ -1,5 +1,6 @@
 //! The command line. Each command is one file: its arguments, and a function that runs it.
 
+mod bench;
 mod device;
 mod switches;
 mod test_ops;
@@ -9,6 +10,7 @@ use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use clap::Parser;
+use clap::builder::RangedU64ValueParser;
 use lf_engine::{Error, Result};
 
 /// llama.cpp's options of several letters after one dash. Each is also an alias with two.
@@ -17,6 +19,8 @@ const ONE_DASH_OPTIONS: [&str; 7] = ["-md", "-ub", "-ctk", "-ctv", "-np", "-npl"
 #[derive(Parser)]
 #[command(version, about)]
 enum Command {
+    /// Time prompt processing and generation
+    Bench(bench::Args),
     /// Check each op against a reference, or time it
     TestOps(test_ops::Args),
     /// List the switches, with their values
@@ -38,9 +42,21 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> Result<()> {
     lf_engine::switches::load()?;
     match command {
+        Command::Bench(args) => bench::run(&args),
         Command::TestOps(args) => test_ops::run(&args),
         Command::Switches => switches::run(),
     }
+}
+
+/// The largest count that an option takes. Sums and products of a few cannot overflow.
+const MAX_COUNT: u64 = 1 << 24;
+
+fn count() -> RangedU64ValueParser<usize> {
+    (0..=MAX_COUNT).into()
+}
+
+fn positive() -> RangedU64ValueParser<usize> {
+    (1..=MAX_COUNT).into()
 }
 
 fn with_two_dashes(argument: OsString) -> OsString {

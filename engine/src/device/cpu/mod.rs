@@ -5,6 +5,7 @@
 
 mod attention;
 mod cache;
+mod dequantize;
 mod grid;
 mod math;
 mod matmul;
@@ -21,6 +22,7 @@ use super::{
     Cache, CacheShape, Device, Floats, HostMatrix, Matrix, Op, Operand, Span, Vector, check, check_cache, check_matrix,
 };
 use crate::{Error, Result};
+pub use dequantize::dequantize;
 use matmul::Activations;
 pub use simd::Isa;
 
@@ -87,12 +89,6 @@ fn find_span(spans: &[Span], slot: usize) -> Option<(usize, Span)> {
     Some((spans[..index].iter().map(|it| it.rows).sum(), spans[index]))
 }
 
-fn overflow(op: &'static str, buffer: Floats, len: usize) -> Error {
-    let Floats { rows, width, .. } = buffer;
-    let problem = format!("{len} values are not whole rows of a buffer of {rows}×{width}");
-    Error::Shape { op, problem }
-}
-
 impl Device for Cpu {
     fn name(&self) -> String {
         let threads = self.pool.current_num_threads();
@@ -145,16 +141,15 @@ impl Device for Cpu {
     }
 
     fn write(&mut self, buffer: Floats, values: &[f32]) -> Result<()> {
-        let target = self.memory.floats[buffer.id].get_mut(..values.len());
-        let target = target.ok_or_else(|| overflow("write", buffer, values.len()))?;
-        target.copy_from_slice(values);
+        buffer.check_transfer("write", values.len())?;
+        self.memory.floats[buffer.id][..values.len()].copy_from_slice(values);
         Ok(())
     }
 
     fn read(&mut self, buffer: Floats, rows: usize) -> Result<&[f32]> {
         let len = rows.saturating_mul(buffer.width);
-        let values = self.memory.floats[buffer.id].get(..len);
-        values.ok_or_else(|| overflow("read", buffer, len))
+        buffer.check_transfer("read", len)?;
+        Ok(&self.memory.floats[buffer.id][..len])
     }
 
     fn run(&mut self, spans: &[Span], ops: &[Op]) -> Result<()> {
