@@ -50,6 +50,19 @@ impl ObjectId {
         Self::of_object("blob", bytes)
     }
 
+    /// The id of the `size` bytes that `source` yields.
+    pub fn of_blob_stream(mut source: impl Read, size: u64) -> io::Result<Self> {
+        const CHUNK: u64 = 1 << 16;
+        let mut hasher = sha1::Sha1::new().chain_update(format!("blob {size}\0"));
+        let mut buffer = vec![0; size.min(CHUNK) as usize];
+        for start in (0..size).step_by(CHUNK as usize) {
+            let chunk = &mut buffer[..(size - start).min(CHUNK) as usize];
+            source.read_exact(chunk)?;
+            hasher.update(chunk);
+        }
+        Ok(Self(hasher.finalize().into()))
+    }
+
     pub fn of_object(kind: &str, bytes: &[u8]) -> Self {
         let header = format!("{kind} {}\0", bytes.len());
         Self(

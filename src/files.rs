@@ -40,13 +40,18 @@ pub fn write_if_changed(path: &Path, bytes: impl AsRef<[u8]>) -> Result<bool> {
     if optional(fs_err::read(path))?.is_some_and(|old| old == bytes) {
         return Ok(false);
     }
+    replace(path, bytes).map(|()| true)
+}
+
+/// Replaces `path` in one step, creating its folder.
+pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     let failure = || format!("cannot write {}", path.display());
     let mut file = temporary_in(path.parent().unwrap_or(Path::new(".")))?;
     file.write_all(bytes).context(failure)?;
     file.persist(path)
         .map_err(io::Error::from)
         .context(failure)?;
-    Ok(true)
+    Ok(())
 }
 
 /// Keeps other lfpatch processes out until it is dropped, or this process dies.

@@ -14,6 +14,10 @@ const USER_AGENT: &str = concat!("lfpatch/", env!("CARGO_PKG_VERSION"));
 /// How long a server may stay silent.
 const TIMEOUT: Duration = Duration::from_secs(120);
 
+#[allow(
+    deprecated,
+    reason = "`ring` lacks post-quantum key exchange, but unlike its successor builds in seconds"
+)]
 fn install_tls() {
     // An error means that the program which embeds this library has chosen a provider already.
     let _ = rustls::crypto::ring::default_provider().install_default();

@@ -4,19 +4,32 @@
 //! The library never prints: it returns values and [`Error`]s, and reports long work to a
 //! [`progress::Progress`].
 
+pub mod archive;
 pub mod build;
 pub mod cache;
 pub mod digest;
+pub mod disk;
 pub mod error;
 pub mod files;
+pub mod git;
 pub mod http;
 pub mod impact;
+pub mod import;
+pub mod lock;
+pub mod manifest;
 pub mod package;
+pub mod patch;
 pub mod progress;
 pub mod recipe;
+pub mod rename;
+pub mod selection;
+pub mod series;
+pub mod set;
+pub mod source;
 pub mod switch;
 pub mod toml_file;
 pub mod toolchain;
+pub mod tree;
 
 use std::sync::Arc;
 

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use anstyle::{AnsiColor, Style};
 use lfpatch::cache::Cache;
+use lfpatch::set::Set;
 use lfpatch::{Context, Error, Result, ResultExt};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -42,6 +43,11 @@ impl App {
             json,
             document: RefCell::default(),
         })
+    }
+
+    /// The set that the current folder is in.
+    pub fn set(&self) -> Result<Set> {
+        Set::find(&std::env::current_dir()?, &self.context)
     }
 
     /// Gives the command's result: `value`, a JSON object, with `--json`, and `text` without.

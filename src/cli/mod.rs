@@ -1,8 +1,14 @@
 //! The command line: arguments in, text or JSON out. The work itself is the library's.
 
 mod app;
+mod apply;
 mod build;
+mod import;
+mod list;
+mod lock;
 mod progress;
+mod selection;
+mod status;
 mod switches;
 mod table;
 
@@ -13,7 +19,8 @@ use clap::{Parser, Subcommand};
 use lfpatch::{Error, Result};
 
 pub use app::App;
-pub use table::table;
+pub use selection::SelectionArgs;
+pub use table::{count, table};
 
 /// A patch-set manager and reproducible build tool.
 #[derive(Debug, Parser)]
@@ -32,6 +39,18 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 #[command(defer = true)]
 enum Command {
+    /// Start an empty set in the current folder
+    Init(import::InitArgs),
+    /// Start a set in the current folder from an existing series
+    Import(import::ImportArgs),
+    /// Write the patched tree
+    Apply(apply::ApplyArgs),
+    /// Record the inputs and the trees that they give
+    Lock(lock::LockArgs),
+    /// Report on the releases, the lock and unfinished work
+    Status,
+    /// List the patches, and which of them a selection applies
+    List(list::ListArgs),
     #[command(flatten)]
     Build(build::Command),
     #[command(flatten)]
@@ -41,6 +60,12 @@ enum Command {
 impl Command {
     fn run(self, app: &App) -> Result<()> {
         match self {
+            Self::Init(args) => import::init(app, args),
+            Self::Import(args) => import::import(app, args),
+            Self::Apply(args) => apply::run(app, args),
+            Self::Lock(args) => lock::run(app, &args),
+            Self::Status => status::run(app),
+            Self::List(args) => list::run(app, &args),
             Self::Build(command) => command.run(app),
             Self::Switches(command) => command.run(app),
         }

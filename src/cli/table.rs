@@ -1,4 +1,4 @@
-//! Aligned columns for the terminal.
+//! Laying text out for the terminal.
 
 /// Lays `rows` out in columns two spaces apart. A heading is just the first row.
 pub fn table<R: AsRef<[String]>>(rows: impl IntoIterator<Item = R>) -> String {
@@ -18,4 +18,14 @@ pub fn table<R: AsRef<[String]>>(rows: impl IntoIterator<Item = R>) -> String {
         line.trim_end().to_owned() + "\n"
     };
     rows.iter().map(line).collect()
+}
+
+/// `1 patch`, `2 patches`.
+pub fn count(number: usize, noun: &str) -> String {
+    let ending = match number {
+        1 => "",
+        _ if noun.ends_with("ch") => "es",
+        _ => "s",
+    };
+    format!("{number} {noun}{ending}")
 }

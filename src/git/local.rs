@@ -1,0 +1,166 @@
+//! The repository that a set or a folder lies in.
+
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use bstr::{BString, ByteSlice};
+use git2::Repository;
+use rustc_hash::FxHashSet;
+
+use super::{Reader, init, open_or_create_bare, to_oid};
+use crate::digest::TreeId;
+use crate::files::Guard;
+use crate::tree::{Tree, path};
+use crate::{Context, Result, ResultExt};
+
+/// A folder, seen from the repository around it.
+pub struct Enclosing {
+    repository: Repository,
+    /// The folder's path in the work tree.
+    prefix: BString,
+}
+
+impl Enclosing {
+    /// `None` outside any work tree.
+    pub fn find(folder: &Path) -> Result<Option<Self>> {
+        init()?;
+        let folder = fs_err::canonicalize(folder)?;
+        let repository = match Repository::discover(&folder) {
+            Err(error) if error.code() == git2::ErrorCode::NotFound => return Ok(None),
+            found => found.context(|| {
+                format!("cannot read the git repository around {}", folder.display())
+            })?,
+        };
+        let top = repository.workdir().map(fs_err::canonicalize).transpose()?;
+        let relative = top.and_then(|top| folder.strip_prefix(top).ok());
+        let names = relative.map(|relative| {
+            relative
+                .iter()
+                .map(|name| name.as_encoded_bytes())
+                .collect::<Vec<_>>()
+        });
+        Ok(names.map(|names| Self {
+            repository,
+            prefix: names.join(&b'/').into(),
+        }))
+    }
+
+    /// The folder as it was at `rev`; empty if it did not exist.
+    pub fn tree_at(&self, rev: &str) -> Result<Tree> {
+        let top = self
+            .repository
+            .revparse_single(rev)
+            .and_then(|object| object.peel_to_tree());
+        let top = top.context(|| format!("the repository has no revision `{rev}`"))?;
+        let id = if self.prefix.is_empty() {
+            Some(top.id())
+        } else {
+            top.get_path(&self.prefix.to_path_lossy())
+                .ok()
+                .map(|entry| entry.id())
+        };
+        id.map_or(Ok(Tree::default()), |id| {
+            Reader::new(&self.repository)?.tree(id)
+        })
+    }
+
+    /// The tree with this id, if any commit ever held it.
+    pub fn find_tree(&self, id: TreeId) -> Result<Option<Tree>> {
+        let found = self.repository.find_tree(to_oid(id)).is_ok();
+        found
+            .then(|| Reader::new(&self.repository)?.tree(to_oid(id)))
+            .transpose()
+    }
+}
+
+/// The tags on the commit that is checked out around `folder`; none outside a repository.
+pub fn tags_at_head(folder: &Path) -> Result<Vec<String>> {
+    let Some(Enclosing { repository, .. }) = Enclosing::find(folder)? else {
+        return Ok(Vec::new());
+    };
+    let commit = |name: &str| {
+        repository
+            .revparse_single(name)
+            .and_then(|object| object.peel_to_commit())
+            .map(|commit| commit.id())
+            .ok()
+    };
+    let (head, names) = (commit("HEAD"), repository.tag_names(None)?);
+    let names = names
+        .iter_bytes()
+        .map(|name| name.to_str_lossy().into_owned());
+    Ok(names
+        .filter(|name| head.is_some() && commit(&format!("refs/tags/{name}")) == head)
+        .collect())
+}
+
+/// Knows which files of a folder git tracks or would add.
+pub struct Tracked {
+    repository: Mutex<Repository>,
+    prefix: BString,
+    /// The tracked files and the folders above them, as paths in the work tree.
+    indexed: FxHashSet<BString>,
+}
+
+impl Tracked {
+    /// Goes by the repository around `folder`. Where there is none, or it ignores the whole
+    /// folder, as for an unpacked download, it goes by the `.gitignore` files from `root` down.
+    pub fn of(context: &Context, root: &Path, folder: &Path) -> Result<Self> {
+        if let Some(Enclosing { repository, prefix }) = Enclosing::find(folder)? {
+            let mut indexed = FxHashSet::default();
+            for entry in repository
+                .index()?
+                .iter()
+                .filter(|entry| entry.path.starts_with(&prefix))
+            {
+                indexed.extend(
+                    memchr::memchr_iter(b'/', &entry.path).map(|end| entry.path[..end].into()),
+                );
+                indexed.insert(entry.path.into());
+            }
+            let tracked = Self {
+                repository: Mutex::new(repository),
+                prefix,
+                indexed,
+            };
+            if tracked.prefix.is_empty() || tracked.takes_from_top(tracked.prefix.clone(), true)? {
+                return Ok(tracked);
+            }
+        }
+        let (root, folder) = (fs_err::canonicalize(root)?, fs_err::canonicalize(folder)?);
+        match folder.strip_prefix(&root) {
+            Ok(prefix) => Self::standalone(context, &root, prefix),
+            Err(_) => Self::standalone(context, &folder, Path::new("")),
+        }
+    }
+
+    /// Goes by the `.gitignore` files from `top` down, for the folder `prefix` under it.
+    pub fn standalone(context: &Context, top: &Path, prefix: &Path) -> Result<Self> {
+        let empty = context.cache.folder("git")?.join("empty");
+        let _guard = Guard::acquire(&empty.with_extension("lock"), &*context.progress)?;
+        let mut repository = open_or_create_bare(&empty)?;
+        repository.set_workdir(top, false)?;
+        let prefix = prefix.as_os_str().as_encoded_bytes().into();
+        Ok(Self {
+            repository: Mutex::new(repository),
+            prefix,
+            indexed: FxHashSet::default(),
+        })
+    }
+
+    pub fn takes(&self, path: &[u8], is_folder: bool) -> Result<bool> {
+        self.takes_from_top(path::join(&self.prefix, path), is_folder)
+    }
+
+    fn takes_from_top(&self, mut path: BString, is_folder: bool) -> Result<bool> {
+        if self.indexed.contains(&path) {
+            return Ok(true);
+        }
+        path.extend(is_folder.then_some(b'/'));
+        let repository = self
+            .repository
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        Ok(!repository.is_path_ignored(path.to_path_lossy())?)
+    }
+}

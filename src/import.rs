@@ -1,0 +1,285 @@
+//! Starting a set, empty or from someone's series.
+
+use std::path::Path;
+
+use rustc_hash::FxHashSet;
+use serde::Serialize;
+use toml_edit::{Table, value};
+
+use crate::digest::TreeId;
+use crate::manifest::edit::{Editor, inline, put, put_list};
+use crate::manifest::{self, Os};
+use crate::patch::header::Header;
+use crate::patch::{Guess, Guesses, PatchText};
+use crate::series::{Item, Series, is_patch_name};
+use crate::set::{Set, Step};
+use crate::source::{Origin, Source};
+use crate::tree::path;
+use crate::{Context, Error, Result, ResultExt};
+
+pub struct Options {
+    /// The default is the folder's.
+    pub name: Option<String>,
+    pub release: String,
+    pub base: Source,
+    pub layers: Vec<Source>,
+    /// Accept what quilt would guess, and record it.
+    pub as_quilt: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Imported {
+    pub name: String,
+    pub tree: TreeId,
+    pub patches: Vec<ImportedPatch>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ImportedPatch {
+    pub id: String,
+    pub file: String,
+    pub guesses: Vec<Guess>,
+}
+
+/// Makes `root` a locked set that holds `series`. Nothing is written unless every patch applies.
+pub fn import(
+    context: &Context,
+    root: &Path,
+    series: &Series,
+    options: &Options,
+) -> Result<Imported> {
+    for existing in [manifest::PATH, crate::lock::PATH]
+        .into_iter()
+        .filter(|path| root.join(path).exists())
+    {
+        Err(Error::invalid(format!("{existing} exists already"))
+            .hint("start the new set in another folder"))?;
+    }
+    let empty = Set::with_manifest(root, context, empty_manifest(root, options)?)?;
+    let ground = empty.ground(&empty.manifest.releases[0], None)?;
+    let misfit = || "the series does not fit this base";
+    Series::verify("base_tree", series.base_tree, &ground.tree).context(misfit)?;
+    let (mut draft, mut tree, mut patches) = (empty.draft()?, ground.tree.clone(), Vec::new());
+    for (item, id) in series.items.iter().zip(ids(series)) {
+        let step = Step::new(
+            format!("patch {id} ({})", item.file),
+            PatchText::new(item.bytes.clone()),
+            item.strip,
+            item.as_quilt.clone(),
+        )?;
+        let guesses = if options.as_quilt {
+            Guesses::All
+        } else {
+            Guesses::Only(&item.as_quilt)
+        };
+        let patch = ImportedPatch {
+            id,
+            file: file_name(item),
+            guesses: step.apply_guessing(&mut tree, guesses)?.guesses,
+        };
+        draft.add_patch(&patch.file, item.bytes.clone())?;
+        draft.manifest.append(
+            "patch",
+            entry(item, &patch, Header::parse(step.diff.preamble())),
+        );
+        patches.push(patch);
+    }
+    Series::verify("tree", series.tree, &tree).context(misfit)?;
+    let (set, changes) = draft.finish(&[(&options.release, &ground)])?;
+    changes.write(root)?;
+    let tree = set.lock()?.releases[0]
+        .result(Os::host())
+        .expect("a new lock has every system")
+        .tree;
+    Ok(Imported {
+        name: set.manifest.name,
+        tree,
+        patches,
+    })
+}
+
+fn empty_manifest(root: &Path, options: &Options) -> Result<String> {
+    let folder_name = || {
+        root.file_name().map_or_else(
+            || "patches".into(),
+            |name| name.to_string_lossy().into_owned(),
+        )
+    };
+    let mut editor = Editor::new("format = 1\n")?;
+    editor.top()["name"] = value(options.name.clone().unwrap_or_else(folder_name));
+    editor.top()["version"] = value("0.1.0");
+    let mut release = Table::new();
+    release["name"] = value(&options.release);
+    release["base"] = value(inline(&without_own_files(root, options.base.clone())?));
+    put(
+        &mut release,
+        "layers",
+        (!options.layers.is_empty()).then(|| inline(&options.layers)),
+    );
+    editor.append("release", release);
+    Ok(editor.text())
+}
+
+/// A set that lies inside its base must not become a part of it.
+fn without_own_files(root: &Path, mut base: Source) -> Result<Source> {
+    let Origin::Folder(path) = base.origin() else {
+        return Ok(base);
+    };
+    let (root, folder) = (
+        fs_err::canonicalize(root)?,
+        fs_err::canonicalize(root.join(path))?,
+    );
+    match root.strip_prefix(folder).map(Path::to_string_lossy) {
+        Ok(inner) if inner.is_empty() => {
+            let output = if root.join("build").exists() {
+                "/build/tree"
+            } else {
+                "/build"
+            };
+            base.exclude
+                .extend(["/patches", "/.pc", output].map(String::from));
+            base.exclude.extend(
+                ["dist", "recipes", "PATCHES.md", "SWITCHES.md"]
+                    .iter()
+                    .filter(|name| !root.join(name).exists())
+                    .map(|name| format!("/{name}")),
+            );
+        }
+        Ok(inner) => base.exclude.push(format!("/{}", globset::escape(&inner))),
+        Err(_) => {}
+    }
+    Ok(base)
+}
+
+/// What a name like `0002-605-f8-v5.patch` says: id, base, name and version.
+#[derive(Debug, Default, PartialEq)]
+pub struct FileName<'a> {
+    pub id: Option<&'a str>,
+    /// The first digits of the base's commit.
+    pub base: Option<&'a str>,
+    pub name: &'a str,
+    pub version: Option<&'a str>,
+}
+
+impl<'a> FileName<'a> {
+    pub fn parse(file: &'a str) -> Self {
+        let name = file.rsplit('/').next().unwrap_or(file);
+        let stem = name
+            .rsplit_once('.')
+            .filter(|_| is_patch_name(name))
+            .map_or(name, |(stem, _)| stem);
+        let is_digit = |character: char| character.is_ascii_digit();
+        let numbered = stem
+            .split_once(['-', '_'])
+            .or(Some((stem, "")))
+            .filter(|(id, _)| !id.is_empty() && id.chars().all(is_digit));
+        let (id, rest) = numbered.map_or((None, stem), |(id, rest)| (Some(id), rest));
+        let versioned = rest
+            .rsplit_once("-v")
+            .filter(|(_, version)| version.starts_with(is_digit) && !version.contains(['-', '_']));
+        let (rest, version) =
+            versioned.map_or((rest, None), |(rest, version)| (rest, Some(version)));
+        // Only the full convention has a base; elsewhere a word like `802` is a part of the name.
+        let is_base = |word: &str| {
+            word.len() >= 3
+                && word.chars().all(|character| character.is_ascii_hexdigit())
+                && word.contains(is_digit)
+        };
+        let based = rest
+            .split_once('-')
+            .filter(|(word, _)| id.is_some() && version.is_some() && is_base(word));
+        let (base, name) = based.map_or((None, rest), |(base, name)| (Some(base), name));
+        Self {
+            id,
+            base,
+            name,
+            version,
+        }
+    }
+}
+
+/// The series' own ids, if every patch has one and none repeats; otherwise their positions.
+fn ids(series: &Series) -> Vec<String> {
+    let own = series.items.iter().map(|item| {
+        item.declared
+            .as_ref()
+            .map(|(patch, _)| &*patch.id)
+            .or(FileName::parse(&item.file).id)
+    });
+    let own: Option<Vec<&str>> = own.collect();
+    match own.filter(|ids| ids.iter().collect::<FxHashSet<_>>().len() == ids.len()) {
+        Some(ids) => ids.into_iter().map(Into::into).collect(),
+        None => (1..=series.items.len())
+            .map(|number| format!("{number:04}"))
+            .collect(),
+    }
+}
+
+fn file_name(item: &Item) -> String {
+    match path::normalize(item.file.as_bytes()) {
+        Ok(path) => path.to_string(),
+        Err(_) => item.file.rsplit('/').next().unwrap_or_default().to_owned(),
+    }
+}
+
+fn entry(item: &Item, patch: &ImportedPatch, header: Header) -> Table {
+    let (declared, version) = item
+        .declared
+        .as_ref()
+        .map(|(patch, version)| (patch, version.as_deref()))
+        .unzip();
+    let from_name = FileName::parse(&item.file);
+    let mut table = Table::new();
+    table["id"] = value(&patch.id);
+    let name = declared
+        .and_then(|patch| patch.name.as_deref())
+        .unwrap_or(from_name.name);
+    let name = if name.is_empty() {
+        header.subject.as_deref().map(crate::selection::slug)
+    } else {
+        Some(name.into())
+    };
+    put(&mut table, "name", name);
+    put(
+        &mut table,
+        "summary",
+        declared
+            .and_then(|patch| patch.summary.clone())
+            .or(header.subject),
+    );
+    put(
+        &mut table,
+        "version",
+        version.flatten().or(from_name.version),
+    );
+    table["file"] = value(&patch.file);
+    put(
+        &mut table,
+        "strip",
+        (item.strip != 1).then_some(item.strip as i64),
+    );
+    put_list(
+        &mut table,
+        "as-quilt",
+        &patch
+            .guesses
+            .iter()
+            .map(|guess| guess.key.clone())
+            .collect::<Vec<_>>(),
+    );
+    if let Some(declared) = declared {
+        put(
+            &mut table,
+            "type",
+            (!declared.types.is_empty()).then(|| inline(&declared.types)),
+        );
+        for (key, list) in [
+            ("requires", &declared.requires),
+            ("context", &declared.context),
+            ("needs", &declared.needs),
+        ] {
+            put_list(&mut table, key, list);
+        }
+    }
+    table
+}

@@ -1,0 +1,144 @@
+//! `patches/manifest.lock`: what every input was, and the trees that they gave.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::digest::{ObjectId, Sha256, TreeId};
+use crate::disk::{Touch, excerpt};
+use crate::manifest::Os;
+use crate::source::Source;
+use crate::toml_file::TomlFile;
+use crate::toolchain::Pins;
+use crate::{Error, Result};
+
+pub const PATH: &str = "patches/manifest.lock";
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Lock {
+    format: u32,
+    /// The digest of each patch file.
+    #[serde(default)]
+    pub patches: BTreeMap<String, Sha256>,
+    #[serde(rename = "release")]
+    pub releases: Vec<LockedRelease>,
+    #[serde(default, skip_serializing_if = "Pins::is_empty")]
+    pub toolchain: Pins,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LockedRelease {
+    pub name: String,
+    pub base: Pin,
+    #[serde(default, rename = "layer", skip_serializing_if = "Vec::is_empty")]
+    pub layers: Vec<Pin>,
+    #[serde(rename = "result")]
+    pub results: Vec<LockedResult>,
+}
+
+/// A base or a layer, made exact.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pin {
+    pub commit: Option<ObjectId>,
+    /// Of the archive.
+    pub sha256: Option<Sha256>,
+    /// Of a layer's patches, in order.
+    pub series: Option<Sha256>,
+    /// The base itself, or the tree after the layer.
+    pub tree: TreeId,
+    pub source: Source,
+}
+
+/// What the default selection gives on some systems.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LockedResult {
+    pub os: Vec<Os>,
+    /// A digest of which patch files are applied, in what order and with what options.
+    pub selection: Sha256,
+    pub tree: TreeId,
+    /// The files that layers and patches touch, one [`Touch`] a line.
+    files: String,
+}
+
+impl Lock {
+    pub fn new(
+        patches: BTreeMap<String, Sha256>,
+        releases: Vec<LockedRelease>,
+        toolchain: Pins,
+    ) -> Self {
+        Self {
+            format: FORMAT,
+            patches,
+            releases,
+            toolchain,
+        }
+    }
+
+    pub fn parse(file: &TomlFile) -> Result<Self> {
+        let hint = "after a merge, take either side's lock and run `lfpatch lock`";
+        let lock: Self = file.parse().map_err(|error| error.hint(hint))?;
+        match lock.format {
+            FORMAT => Ok(lock),
+            other => Err(file.error_at(
+                None,
+                format!("this lfpatch reads format {FORMAT}, not {other}"),
+            )),
+        }
+    }
+
+    pub fn text(&self) -> Result<String> {
+        Ok(format!(
+            "# Written by lfpatch. Commit it, and do not edit it.\n{}",
+            toml::to_string(self)?
+        ))
+    }
+
+    pub fn release(&self, name: &str) -> Option<&LockedRelease> {
+        self.releases.iter().find(|release| release.name == name)
+    }
+}
+
+impl LockedRelease {
+    pub fn result(&self, os: Os) -> Option<&LockedResult> {
+        self.results.iter().find(|result| result.os.contains(&os))
+    }
+
+    /// The base's pin, then the layers'.
+    pub fn pins(&self) -> impl Iterator<Item = &Pin> {
+        std::iter::once(&self.base).chain(&self.layers)
+    }
+}
+
+impl LockedResult {
+    pub fn new(os: Vec<Os>, selection: Sha256, tree: TreeId, touches: &[Touch]) -> Self {
+        Self {
+            os,
+            selection,
+            tree,
+            files: touches.iter().map(|touch| format!("{touch}\n")).collect(),
+        }
+    }
+
+    pub fn touches(&self) -> Result<Vec<Touch>> {
+        let touches: Result<_> = self.files.lines().map(str::parse).collect();
+        touches.map_err(|error| {
+            error
+                .context(format!("{PATH} is damaged"))
+                .hint("run `lfpatch lock`")
+        })
+    }
+}
+
+/// The refusal of a lock that no longer describes the set.
+pub fn stale(changes: &[String]) -> Error {
+    let error = match changes {
+        [only] => Error::invalid(format!("the lock is stale: {only}")),
+        _ => Error::invalid("the lock is stale").with_detail(excerpt(changes)),
+    };
+    error.hint("if that is intended, run `lfpatch lock`; while developing, --unlocked uses the files as they are")
+}

@@ -1,0 +1,160 @@
+//! Unified diffs: reading them, placing their hunks, and writing them.
+
+mod apply;
+mod binary;
+mod explain;
+pub mod header;
+mod hunk;
+mod names;
+mod parse;
+mod place;
+pub mod write;
+
+use std::ops::Range;
+
+use bstr::{BString, ByteSlice};
+
+use crate::digest::Sha256;
+use crate::tree::Mode;
+use crate::{Category, Result};
+pub use apply::{Guess, Guesses, Landing, Outcome};
+pub use hunk::{Hunk, Line, Sign};
+
+/// A patch file's bytes with editors' marks undone.
+#[derive(Clone, Debug)]
+pub struct PatchText {
+    bytes: Vec<u8>,
+    /// The file was converted to CRLF whole, so its own line endings say nothing.
+    converted: bool,
+}
+
+impl PatchText {
+    pub fn new(mut bytes: Vec<u8>) -> Self {
+        if bytes.starts_with(BOM) {
+            bytes.drain(..BOM.len());
+        }
+        let is_header =
+            |line: &&[u8]| line.starts_with(b"+++ ") || line.starts_with(b"diff --git ");
+        let converted = bytes.find_byte(b'\r').is_some()
+            && bytes
+                .lines_with_terminator()
+                .find(is_header)
+                .is_some_and(|line| line.ends_with(b"\r\n"));
+        if converted {
+            bytes = bytes.replace("\r\n", "\n");
+        }
+        Self { bytes, converted }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The digest that the lock records.
+    pub fn digest(&self) -> Sha256 {
+        Sha256::of(&self.bytes)
+    }
+}
+
+const BOM: &[u8] = b"\xef\xbb\xbf";
+
+/// A parsed patch file.
+#[derive(Debug)]
+pub struct Diff {
+    text: PatchText,
+    pub sections: Vec<Section>,
+}
+
+/// What a patch does to one file.
+#[derive(Debug)]
+pub struct Section {
+    pub action: Action,
+    /// The file that results, or is deleted.
+    pub path: BString,
+    /// The source of a rename or copy, or else a plain diff's other name for the file.
+    pub other: Option<BString>,
+    pub hunks: Vec<Hunk>,
+    mode: Option<Mode>,
+    payload: Payload,
+    /// The blob ids of the `index` line, perhaps abbreviated.
+    index: Option<(String, String)>,
+    git: bool,
+    /// Which mail of a mailbox this is in. Renames and copies read the tree before their mail.
+    mail: usize,
+    span: Range<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Modify,
+    Create,
+    Delete,
+    Rename,
+    Copy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Payload {
+    Text,
+    Binary,
+    /// "Binary files differ", and nothing more.
+    Missing,
+}
+
+impl Diff {
+    /// Reads a patch whose paths have `strip` leading names to drop, as in `patch -p`.
+    pub fn parse(text: PatchText, strip: usize) -> Result<Self> {
+        let sections = parse::sections(&text.bytes, strip)
+            .map_err(|error| error.with_category(Category::Patch))?;
+        Ok(Self { text, sections })
+    }
+
+    pub fn text(&self) -> &PatchText {
+        &self.text
+    }
+
+    /// The description before the first file.
+    pub fn preamble(&self) -> &[u8] {
+        let end = self
+            .sections
+            .first()
+            .map_or(self.text.bytes.len(), |first| first.span.start);
+        &self.text.bytes[..end]
+    }
+
+    /// What follows the last file, such as a mail's signature.
+    pub fn epilogue(&self) -> &[u8] {
+        self.sections
+            .last()
+            .map_or(b"", |last| &self.text.bytes[last.span.end..])
+    }
+
+    /// Every path that the patch may read or write, with repeats.
+    pub fn paths(&self) -> impl Iterator<Item = &BString> {
+        self.sections
+            .iter()
+            .flat_map(|section| std::iter::once(&section.path).chain(&section.other))
+    }
+
+    pub fn lines<'a>(&'a self, hunk: &Hunk) -> impl Iterator<Item = Line<'a>> + use<'a> {
+        hunk.lines(&self.text.bytes)
+    }
+
+    /// The lines that the patch adds, each with its file.
+    pub fn added_lines(&self) -> impl Iterator<Item = (&BString, &[u8])> {
+        self.sections.iter().flat_map(move |section| {
+            let lines = section.hunks.iter().flat_map(|hunk| self.lines(hunk));
+            lines
+                .filter(|line| line.sign == Sign::Added)
+                .map(|line| (&section.path, line.text))
+        })
+    }
+}
+
+/// Whether `line` opens or closes a merge conflict.
+pub fn is_conflict_marker(line: &[u8]) -> bool {
+    matches!(
+        line.split_at_checked(7),
+        Some((b"<<<<<<<" | b">>>>>>>", [b' ', ..]))
+    )
+}

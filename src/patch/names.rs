@@ -1,0 +1,108 @@
+//! The file names in a diff's header lines.
+
+use bstr::{BString, ByteSlice};
+
+use crate::Result;
+use crate::tree::path;
+
+/// One side of a diff, from its `---` or `+++` line.
+pub struct Side {
+    /// `None` for `/dev/null`.
+    pub name: Option<BString>,
+    /// Dated 1970, which is how `diff -N` marks a file that does not exist.
+    pub epoch: bool,
+}
+
+impl Side {
+    pub fn parse(field: &[u8], git: bool) -> Self {
+        let field = field.trim_ascii();
+        let (name, date) = path::unquote(field).unwrap_or_else(|| {
+            let end = field
+                .find_byte(b'\t')
+                .or_else(|| (!git).then(|| date_after_spaces(field))?);
+            let (name, date) = field.split_at(end.unwrap_or(field.len()));
+            (name.trim_ascii_end().into(), date)
+        });
+        let date = date.trim_ascii();
+        let epoch = date.starts_with(b"1970-01-01")
+            || date.starts_with(b"1969-12-31")
+            || date.ends_with(b" 1970")
+            || date.ends_with(b" 1969");
+        Self {
+            name: (name != "/dev/null").then_some(name),
+            epoch,
+        }
+    }
+}
+
+/// Where a date or a `(revision 5)` starts, in a header whose tab became spaces.
+fn date_after_spaces(field: &[u8]) -> Option<usize> {
+    const STARTS: [&str; 9] = [
+        "Mon ",
+        "Tue ",
+        "Wed ",
+        "Thu ",
+        "Fri ",
+        "Sat ",
+        "Sun ",
+        "(revision",
+        "(working",
+    ];
+    memchr::memchr_iter(b' ', field).find(|space| match &field[space + 1..] {
+        [
+            b'1' | b'2',
+            _,
+            _,
+            _,
+            b'-' | b'/',
+            _,
+            _,
+            b'-' | b'/',
+            _,
+            _,
+            b' ',
+            ..,
+        ] => true,
+        rest => STARTS
+            .iter()
+            .any(|start| rest.starts_with(start.as_bytes())),
+    })
+}
+
+/// A whole field that may be quoted, as after `rename from`.
+pub fn whole(field: &[u8]) -> BString {
+    path::unquote(field).map_or_else(|| field.into(), |(name, _)| name)
+}
+
+/// The second name of a `diff --git` line, where both name the same file.
+pub fn of_git_line(names: &[u8], strip: usize) -> Option<BString> {
+    if let Some((_, second)) = path::unquote(names) {
+        return Some(whole(second.trim_ascii_start()));
+    }
+    let same = |space: &usize| {
+        let first = without_prefix(&names[..*space], strip.max(1));
+        names[..*space] == names[space + 1..]
+            || first.is_some() && first == without_prefix(&names[space + 1..], strip.max(1))
+    };
+    memchr::memchr_iter(b' ', names)
+        .find(same)
+        .map(|space| names[space + 1..].into())
+}
+
+fn without_prefix(mut name: &[u8], strip: usize) -> Option<&[u8]> {
+    for _ in 0..strip {
+        name = name
+            .split_once_str("/")?
+            .1
+            .trim_start_with(|character| character == '/');
+    }
+    Some(name)
+}
+
+/// `name` as a path in the tree, or `None` if `strip` leaves nothing of it.
+pub fn in_tree(name: &[u8], strip: usize) -> Result<Option<BString>> {
+    let path = without_prefix(name, strip)
+        .map(path::normalize)
+        .transpose()?;
+    Ok(path.filter(|path| !path.is_empty()))
+}

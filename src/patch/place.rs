@@ -1,0 +1,252 @@
+//! Where a hunk goes. It lands where it was meant to, or it is refused: there is no fuzz.
+
+use bstr::ByteSlice;
+use memchr::memmem;
+
+use super::hunk::{Hunk, Sides};
+
+/// The start of a line.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Spot {
+    /// Counted from zero.
+    pub line: usize,
+    pub byte: usize,
+}
+
+pub enum Refusal {
+    NoMatch,
+    AlreadyApplied(Spot),
+    Ambiguous(Vec<Spot>),
+    /// The only match is not under the heading that the hunk names.
+    Elsewhere {
+        found: Spot,
+        heading: Spot,
+    },
+}
+
+/// One hunk's search through the file as it was before the patch.
+pub struct Search<'a> {
+    pub file: &'a [u8],
+    /// The end of the previous hunk.
+    pub from: Spot,
+    /// The stated line plus the previous hunk's offset.
+    pub expected: usize,
+    pub hunk: &'a Hunk,
+    pub sides: &'a Sides,
+    /// The heading that the `@@` line names, or nothing.
+    pub heading: &'a [u8],
+}
+
+impl Search<'_> {
+    pub fn run(&self) -> Result<Spot, Refusal> {
+        let old = &self.sides.old[..];
+        let at_expected = seek(self.file, self.from, self.expected)
+            .filter(|spot| self.file[spot.byte..].starts_with(old) && self.fits(*spot, old));
+        match at_expected {
+            // Nothing can be nearer or better named, so the rest of the file need not be read.
+            Some(spot)
+                if old.is_empty()
+                    || self.heading.is_empty()
+                    || self.is_named(heading_above(self.file, spot.byte)) =>
+            {
+                Ok(spot)
+            }
+            None if old.is_empty() => Err(Refusal::NoMatch),
+            _ => self.weigh_candidates(),
+        }
+    }
+
+    fn weigh_candidates(&self) -> Result<Spot, Refusal> {
+        let mut candidates = self.matches(&self.sides.old);
+        let mut applied = self.matches(&self.sides.new);
+        applied.retain(|spot| !self.overlaps(*spot, &candidates));
+        let named = self.under_heading(&candidates);
+        let distance = |spot: &Spot| spot.line.abs_diff(self.expected);
+        let nearest = candidates.iter().map(distance).min().unwrap_or(usize::MAX);
+        let nearer = applied
+            .iter()
+            .copied()
+            .min_by_key(distance)
+            .filter(|spot| distance(spot) < nearest);
+        let in_named_function = || {
+            named
+                .is_empty()
+                .then(|| self.under_heading(&applied).first().copied())?
+        };
+        if let Some(spot) = nearer.or_else(in_named_function) {
+            return Err(Refusal::AlreadyApplied(spot));
+        }
+        if !named.is_empty() {
+            candidates = named;
+        }
+        if let Some(spot) = candidates.iter().find(|spot| spot.line == self.expected) {
+            return Ok(*spot);
+        }
+        match candidates[..] {
+            [] => Err(Refusal::NoMatch),
+            [found] => self.heading_elsewhere(found).map_or(Ok(found), |heading| {
+                Err(Refusal::Elsewhere { found, heading })
+            }),
+            _ => Err(Refusal::Ambiguous(candidates)),
+        }
+    }
+
+    /// The match that GNU patch would take: the nearest, and of two the later.
+    pub fn nearest(&self) -> Option<Spot> {
+        self.matches(&self.sides.old)
+            .into_iter()
+            .rev()
+            .min_by_key(|spot| spot.line.abs_diff(self.expected))
+    }
+
+    pub fn tied_to_start(&self) -> bool {
+        self.hunk.leading < self.hunk.trailing && self.hunk.stated == 0
+    }
+
+    pub fn tied_to_end(&self) -> bool {
+        let unterminated = |side: &[u8]| side.last().is_some_and(|last| *last != b'\n');
+        self.hunk.trailing < self.hunk.leading
+            || unterminated(&self.sides.old)
+            || unterminated(&self.sides.new)
+    }
+
+    fn fits(&self, spot: Spot, lines: &[u8]) -> bool {
+        (spot.byte == 0 || !self.tied_to_start())
+            && (spot.byte + lines.len() == self.file.len() || !self.tied_to_end())
+    }
+
+    /// Every place after the previous hunk where `lines` stand, overlapping ones included.
+    fn matches(&self, lines: &[u8]) -> Vec<Spot> {
+        let (finder, mut found) = (memmem::Finder::new(lines), Vec::new());
+        let (mut counted, mut next) = (self.from, self.from.byte);
+        while let Some(byte) = finder
+            .find(&self.file[next..])
+            .filter(|_| !lines.is_empty())
+            .map(|at| next + at)
+        {
+            counted = Spot {
+                line: counted.line + count_lines(&self.file[counted.byte..byte]),
+                byte,
+            };
+            if (byte == 0 || self.file[byte - 1] == b'\n') && self.fits(counted, lines) {
+                found.push(counted);
+            }
+            next = self.file[byte..]
+                .find_byte(b'\n')
+                .map_or(self.file.len(), |at| byte + at + 1);
+        }
+        found
+    }
+
+    fn overlaps(&self, new_lines: Spot, candidates: &[Spot]) -> bool {
+        let first =
+            candidates.partition_point(|old| old.line + self.hunk.old_count <= new_lines.line);
+        candidates
+            .get(first)
+            .is_some_and(|old| old.line < new_lines.line + self.hunk.new_count)
+    }
+
+    /// Those of `spots`, which are in order, that have the named heading.
+    fn under_heading(&self, spots: &[Spot]) -> Vec<Spot> {
+        let (mut searched, mut heading) = (0, None);
+        let mut has_it = |spot: &Spot| {
+            heading = heading_above(&self.file[searched..], spot.byte - searched).or(heading);
+            searched = spot.byte;
+            self.is_named(heading)
+        };
+        spots
+            .iter()
+            .copied()
+            .filter(|spot| !self.heading.is_empty() && has_it(spot))
+            .collect()
+    }
+
+    /// Where the named heading stands, if that is neither above `found` nor inside it.
+    fn heading_elsewhere(&self, found: Spot) -> Option<Spot> {
+        if self.heading.is_empty() {
+            return None;
+        }
+        // Git's rules for C and C++ pass over labels, so a hunk may name the heading above one.
+        let mut above = lines_above(self.file, found.byte).filter(|line| is_heading(line));
+        let above = above.find(|line| self.is_named(Some(line)) || !is_label(line));
+        if self.is_named(above) || self.sides.old.lines().any(|line| self.is_named(Some(line))) {
+            return None;
+        }
+        let byte = memmem::find_iter(self.file, self.heading).find(|&byte| {
+            (byte == 0 || self.file[byte - 1] == b'\n')
+                && self.is_named(self.file[byte..].lines().next())
+        })?;
+        Some(Spot {
+            line: count_lines(&self.file[..byte]),
+            byte,
+        })
+    }
+
+    /// Whether the `@@` line names `line`. GNU diff cuts a heading at 40 bytes and git at 80,
+    /// or just short of it; at any other length `q4` does not name `q40`.
+    fn is_named(&self, line: Option<&[u8]>) -> bool {
+        let in_word = |byte: Option<&u8>| {
+            byte.is_some_and(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+        };
+        line.and_then(|line| line.strip_prefix(self.heading))
+            .is_some_and(|rest| {
+                matches!(self.heading.len(), 40 | 77..)
+                    || !(in_word(self.heading.last()) && in_word(rest.first()))
+            })
+    }
+}
+
+pub fn count_lines(text: &[u8]) -> usize {
+    memchr::memchr_iter(b'\n', text).count()
+}
+
+/// The start of `line`, if it is at or after `from`.
+pub fn seek(file: &[u8], from: Spot, line: usize) -> Option<Spot> {
+    /// Newlines are counted far faster than they are found, so whole blocks are skipped first.
+    const BLOCK: usize = 1024;
+    let (mut left, mut byte) = (line.checked_sub(from.line)?, from.byte);
+    while let Some(count) = file
+        .get(byte..byte + BLOCK)
+        .map(count_lines)
+        .filter(|count| *count < left)
+    {
+        (left, byte) = (left - count, byte + BLOCK);
+    }
+    if left > 0 {
+        byte += memchr::memchr_iter(b'\n', &file[byte..]).nth(left - 1)? + 1;
+    }
+    Some(Spot { line, byte })
+}
+
+pub fn is_heading(line: &[u8]) -> bool {
+    line.first()
+        .is_some_and(|first| first.is_ascii_alphabetic() || matches!(first, b'_' | b'$'))
+}
+
+fn is_label(line: &[u8]) -> bool {
+    line.split_once_str(":").is_some_and(|(name, rest)| {
+        !rest.starts_with(b":")
+            && name
+                .iter()
+                .all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+    })
+}
+
+fn lines_above(file: &[u8], byte: usize) -> impl Iterator<Item = &[u8]> {
+    let mut end = byte;
+    memchr::memrchr_iter(b'\n', &file[..byte])
+        .map(|newline| newline + 1)
+        .chain([0])
+        .map(move |start| {
+            let line = &file[start..end];
+            end = start;
+            line
+        })
+}
+
+/// The nearest line before `byte` that starts with a letter, `_` or `$`.
+pub fn heading_above(file: &[u8], byte: usize) -> Option<&[u8]> {
+    lines_above(file, byte)
+        .find(|line| is_heading(line))
+        .map(<[u8]>::trim_ascii_end)
+}

@@ -1,0 +1,424 @@
+//! Other people's patch series, in the forms that they come in.
+
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+use indexmap::IndexMap;
+use serde::Deserialize;
+
+use crate::digest::{Sha256, TreeId};
+use crate::manifest::{Manifest, Os, Patch, natural_order};
+use crate::patch::PatchText;
+use crate::patch::header::{Header, starts_mail};
+use crate::selection::{Request, Selection, slug};
+use crate::source::Source;
+use crate::toml_file::TomlFile;
+use crate::tree::Tree;
+use crate::{Error, Result, ResultExt, files};
+
+/// The files that order a folder's patches, in the order in which they are looked for.
+const LISTS: [&str; 8] = [
+    "release.json",
+    "manifest.toml",
+    "patches/manifest.toml",
+    "series",
+    ".patches",
+    "patches/series",
+    "patches/.patches",
+    "debian/patches/series",
+];
+
+#[derive(Debug, Default)]
+pub struct Series {
+    pub items: Vec<Item>,
+    /// The trees before and after, if the series states them.
+    pub base_tree: Option<TreeId>,
+    pub tree: Option<TreeId>,
+}
+
+#[derive(Debug)]
+pub struct Item {
+    /// From the folder of the patches.
+    pub file: String,
+    pub bytes: Vec<u8>,
+    pub strip: usize,
+    pub as_quilt: Vec<String>,
+    /// Its entry and version, if the series is an lfpatch set.
+    pub declared: Option<(Patch, Option<String>)>,
+}
+
+/// Where a series' files are.
+pub enum Shelf {
+    Disk(PathBuf),
+    Tree(Tree),
+}
+
+impl Shelf {
+    pub fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        match self {
+            Self::Disk(root) => {
+                let path = root.join(path);
+                Ok(if path.is_dir() {
+                    None
+                } else {
+                    files::optional(fs_err::read(path))?
+                })
+            }
+            Self::Tree(tree) => tree
+                .get(resolve(path))
+                .map(|file| Ok(file.blob.bytes()?.into_owned()))
+                .transpose(),
+        }
+    }
+
+    fn require(&self, path: &str) -> Result<Vec<u8>> {
+        self.read(path)?
+            .ok_or_else(|| Error::invalid(format!("{path} is listed, and does not exist")))
+    }
+
+    fn names(&self, folder: &str) -> Result<Vec<String>> {
+        match self {
+            Self::Disk(root) => {
+                let entries = files::optional(fs_err::read_dir(root.join(folder)))?
+                    .into_iter()
+                    .flatten();
+                entries
+                    .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+                    .collect()
+            }
+            Self::Tree(tree) => {
+                let folder = resolve(folder);
+                let folder = if folder.is_empty() {
+                    Some(tree)
+                } else {
+                    tree.folder(folder)
+                };
+                Ok(folder
+                    .iter()
+                    .flat_map(|folder| folder.entries())
+                    .map(|entry| entry.0.to_str_lossy().into_owned())
+                    .collect())
+            }
+        }
+    }
+}
+
+/// `path` without its `.` and `..`.
+fn resolve(path: &str) -> String {
+    let mut names = Vec::new();
+    for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
+        if name != ".." || names.pop().is_none() {
+            names.push(name);
+        }
+    }
+    names.join("/")
+}
+
+fn join(folder: &str, name: &str) -> String {
+    if folder.is_empty() {
+        name.into()
+    } else {
+        format!("{}/{name}", folder.trim_end_matches('/'))
+    }
+}
+
+pub fn is_patch_name(name: &str) -> bool {
+    name.rsplit_once('.').is_some_and(|(_, extension)| {
+        ["patch", "diff"]
+            .iter()
+            .any(|known| extension.eq_ignore_ascii_case(known))
+    })
+}
+
+impl Item {
+    fn new(file: String, bytes: Vec<u8>) -> Self {
+        Self {
+            file,
+            bytes,
+            strip: 1,
+            as_quilt: Vec::new(),
+            declared: None,
+        }
+    }
+}
+
+impl Series {
+    /// Reads the series that `source` names on `shelf`, telling its kind by name and content.
+    pub fn read(shelf: &Shelf, source: &Source) -> Result<Self> {
+        let entry = source.series.as_deref().unwrap_or_default();
+        for path in
+            std::iter::once(entry.to_owned()).chain(LISTS.iter().map(|list| join(entry, list)))
+        {
+            if let Some(bytes) = shelf.read(&path)? {
+                return Self::from_file(shelf, source, &path, &bytes)
+                    .context(|| format!("cannot read the series {path}"));
+            }
+        }
+        for folder in [entry.to_owned(), join(entry, "patches")] {
+            let items = numbered(shelf, &folder)?;
+            if !items.is_empty() {
+                return Ok(Self {
+                    items,
+                    ..Self::default()
+                });
+            }
+        }
+        Err(Error::invalid(format!(
+            "found no series file and no patches in {}",
+            join(&source.to_string(), entry)
+        )))
+    }
+
+    /// Reads the series at `path`, which is a folder, or the file that orders the patches.
+    pub fn on_disk(path: &Path, source: &Source) -> Result<Self> {
+        match path
+            .parent()
+            .zip(path.file_name())
+            .filter(|_| path.is_file())
+        {
+            Some((folder, name)) => {
+                let series = Some(name.to_string_lossy().into_owned());
+                Self::read(
+                    &Shelf::Disk(folder.into()),
+                    &Source {
+                        series,
+                        ..source.clone()
+                    },
+                )
+            }
+            None => Self::read(&Shelf::Disk(fs_err::canonicalize(path)?), source),
+        }
+    }
+
+    fn from_file(shelf: &Shelf, source: &Source, path: &str, bytes: &[u8]) -> Result<Self> {
+        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+        let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
+        let items = if name.ends_with(".json") {
+            return release_json(shelf, folder, bytes);
+        } else if name.ends_with(".toml") {
+            of_manifest(
+                shelf,
+                source,
+                folder,
+                &TomlFile {
+                    name: path.into(),
+                    text: utf8(bytes)?.into(),
+                },
+            )?
+        } else if starts_mail(bytes.trim_ascii_start()) {
+            mailbox(bytes.trim_ascii_start())
+        } else if is_patch_name(name) || bytes.contains_str("\n@@ -") {
+            vec![Item::new(name.into(), bytes.into())]
+        } else {
+            list(shelf, folder, utf8(bytes)?)?
+        };
+        Ok(Self {
+            items,
+            ..Self::default()
+        })
+    }
+
+    /// Identifies the patches, their order and their options.
+    pub fn digest(&self) -> Sha256 {
+        let line = |item: &Item| {
+            format!(
+                "{} {} {}\n",
+                PatchText::new(item.bytes.clone()).digest(),
+                item.strip,
+                item.as_quilt.join("\0")
+            )
+        };
+        Sha256::of(self.items.iter().map(line).collect::<String>())
+    }
+
+    /// Compares the tree before or after a series with the one that it states.
+    pub fn verify(which: &str, stated: Option<TreeId>, found: &Tree) -> Result<()> {
+        match stated {
+            Some(stated) if stated != found.id()? => Err(Error::invalid(format!(
+                "its `{which}` is {stated}, and here that tree is {}",
+                found.id()?
+            ))
+            .hint("pin the base to the commit that this release of the series was made for")),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn utf8(bytes: &[u8]) -> Result<&str> {
+    str::from_utf8(bytes).context(|| "it is not UTF-8 text")
+}
+
+/// A quilt `series`, or a plain list of names.
+fn list(shelf: &Shelf, folder: &str, text: &str) -> Result<Vec<Item>> {
+    let mut items = Vec::new();
+    for (number, line) in (1..).zip(text.lines()) {
+        let mut words = line
+            .split_whitespace()
+            .take_while(|word| !word.starts_with('#'));
+        let Some(file) = words.next() else { continue };
+        let mut item = Item::new(
+            file.into(),
+            shelf
+                .require(&join(folder, file))
+                .context(|| format!("line {number}"))?,
+        );
+        while let Some(option) = words.next() {
+            let level = option.strip_prefix("-p").and_then(|level| {
+                if level.is_empty() {
+                    words.next()
+                } else {
+                    Some(level)
+                }
+            });
+            let level = level.and_then(|level| {
+                if level == "ab" {
+                    Some(1)
+                } else {
+                    level.parse().ok()
+                }
+            });
+            item.strip = level.ok_or_else(|| {
+                Error::invalid(format!(
+                    "line {number}: `{option}` is not supported; the only option is -pN"
+                ))
+            })?;
+        }
+        items.push(item);
+    }
+    Ok(items)
+}
+
+fn numbered(shelf: &Shelf, folder: &str) -> Result<Vec<Item>> {
+    let mut names = shelf.names(folder)?;
+    names.retain(|name| {
+        is_patch_name(name) && !name.starts_with('.') && !name.ends_with("0000-cover-letter.patch")
+    });
+    names.sort_by(|a, b| natural_order(a, b));
+    if let Some(name) = names.iter().find(|name| {
+        names.len() > 1 && !name.contains(|character: char| character.is_ascii_digit())
+    }) {
+        return Err(Error::invalid(format!(
+            "{name} has no number, so its place in the order is unknown"
+        ))
+        .hint("list the patches in a file named `series`"));
+    }
+    names
+        .into_iter()
+        .map(|name| {
+            Ok(Item::new(
+                name.clone(),
+                shelf.require(&join(folder, &name))?,
+            ))
+        })
+        .collect()
+}
+
+fn mailbox(bytes: &[u8]) -> Vec<Item> {
+    let mut mails: Vec<Vec<u8>> = Vec::new();
+    for line in bytes.lines_with_terminator() {
+        match mails.last_mut() {
+            Some(mail) if !starts_mail(line) => mail.extend_from_slice(line),
+            _ => mails.push(line.into()),
+        }
+    }
+    // The cover letter of a series is mail 0 of N.
+    let is_cover = |line: &[u8]| {
+        line.starts_with(b"Subject:")
+            && [" 0/", " 00/", " 000/"]
+                .iter()
+                .any(|mark| line.contains_str(mark))
+    };
+    mails.retain(|mail| {
+        mail.contains_str("\n+++ ")
+            || mail.contains_str("\ndiff --git ")
+            || !mail.lines().any(is_cover)
+    });
+    let item = |(number, mail): (usize, Vec<u8>)| {
+        let subject = Header::parse(&mail).subject.unwrap_or_default();
+        Item::new(format!("{number:04}-{}.patch", slug(&subject)), mail)
+    };
+    (1..).zip(mails).map(item).collect()
+}
+
+/// What llama-cpp-rdna-boosts publishes with each release.
+fn release_json(shelf: &Shelf, folder: &str, bytes: &[u8]) -> Result<Series> {
+    #[derive(Deserialize)]
+    struct Published {
+        base_tree: TreeId,
+        tree: TreeId,
+        patches: IndexMap<String, Sha256>,
+    }
+    let published: Published = serde_json::from_slice(bytes)?;
+    let item = |(file, stated): (String, Sha256)| {
+        let bytes = shelf.require(&join(folder, &join("patches", &file)))?;
+        let found = Sha256::of(&bytes);
+        if found != stated && PatchText::new(bytes.clone()).digest() != stated {
+            return Err(Error::invalid(format!(
+                "the SHA-256 of {file} is {found}, and it states {stated}"
+            )));
+        }
+        Ok(Item::new(file, bytes))
+    };
+    let items = published
+        .patches
+        .into_iter()
+        .map(item)
+        .collect::<Result<_>>()?;
+    Ok(Series {
+        items,
+        base_tree: Some(published.base_tree),
+        tree: Some(published.tree),
+    })
+}
+
+/// The default selection of another lfpatch set.
+fn of_manifest(shelf: &Shelf, source: &Source, folder: &str, file: &TomlFile) -> Result<Vec<Item>> {
+    let manifest = Manifest::parse(file)?;
+    let select = |os| {
+        Selection::new(
+            &manifest,
+            &Request {
+                release: source.release.clone(),
+                os: Some(os),
+                ..Request::default()
+            },
+        )
+    };
+    let selection = select(source.os.unwrap_or(Os::Linux))?;
+    if source.os.is_none()
+        && Os::ALL
+            .into_iter()
+            .any(|os| !select(os).is_ok_and(|other| other.digest() == selection.digest()))
+    {
+        return Err(
+            Error::invalid("its patches differ from one system to another")
+                .hint("choose a system with the layer's `os`, or with `import --os`"),
+        );
+    }
+    let item = |selected: &crate::selection::Selected<'_>| {
+        let variant = selected.variant;
+        let mut patch = selected.patch.clone();
+        let is_selected = |id: &&str| selection.patches.iter().any(|other| other.patch.id == *id);
+        patch.requires = selected
+            .requires()
+            .filter(is_selected)
+            .map(Into::into)
+            .collect();
+        patch.context = selected
+            .context()
+            .filter(is_selected)
+            .map(Into::into)
+            .collect();
+        let item = Item::new(
+            variant.file.clone(),
+            shelf.require(&join(folder, &variant.file))?,
+        );
+        Ok(Item {
+            strip: variant.strip,
+            as_quilt: variant.as_quilt.clone(),
+            declared: Some((patch, variant.version.clone())),
+            ..item
+        })
+    };
+    selection.patches.iter().map(item).collect()
+}

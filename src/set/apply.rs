@@ -1,0 +1,360 @@
+//! From a selection to a tree, in memory and on disk.
+
+use std::cell::OnceCell;
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::locking::touches;
+use super::{Ground, Set, Step};
+use crate::digest::{ObjectId, TreeId};
+use crate::disk::{self, InPlace, Written};
+use crate::lock::{self, LockedRelease, LockedResult};
+use crate::patch::Outcome;
+use crate::selection::{LeftOut, Selection};
+use crate::source::Origin;
+use crate::tree::Tree;
+use crate::{Error, Result};
+
+/// What applying a selection did.
+#[derive(Debug, Serialize)]
+pub struct Applied {
+    pub tree: TreeId,
+    pub base_tree: TreeId,
+    /// The base's, if it is a git commit.
+    pub commit: Option<ObjectId>,
+    pub release: String,
+    pub patches: Vec<AppliedPatch>,
+    pub left_out: Vec<Omitted>,
+    /// Files that were written, new ones included.
+    pub written: usize,
+    pub added: usize,
+    pub removed: usize,
+    /// Files in the folder that are no part of the tree. They are left alone.
+    pub strays: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct AppliedPatch {
+    pub id: String,
+    pub file: String,
+    pub version: Option<String>,
+    /// The hunks that did not land on the line that they state.
+    pub offsets: Vec<Offset>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Offset {
+    pub path: String,
+    /// Counted from 1.
+    pub hunk: usize,
+    pub offset: isize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Omitted {
+    pub id: String,
+    pub why: LeftOut,
+}
+
+/// A selection, applied in memory.
+struct Replay {
+    ground: Ground,
+    steps: Vec<Step>,
+    outcomes: Vec<Outcome>,
+    tree: Tree,
+}
+
+impl Set {
+    /// The selection's tree, in memory.
+    pub fn tree(&self, selection: &Selection<'_>) -> Result<Tree> {
+        Ok(self.replay(selection)?.tree)
+    }
+
+    /// Makes `folder` hold the selection's tree. All of it is checked, and only what differs is
+    /// written. `force` overwrites hand edits.
+    pub fn apply(&self, selection: &Selection<'_>, folder: &Path, force: bool) -> Result<Applied> {
+        let replay = self.replay(selection)?;
+        self.refuse_overlap(selection, folder, &replay.ground.base)?;
+        let written = disk::write(&replay.tree, folder, force, &*self.context.progress)?;
+        Ok(report(
+            selection,
+            &replay.ground.pins[0],
+            replay.tree.id()?,
+            &replay.steps,
+            &replay.outcomes,
+            written,
+        ))
+    }
+
+    /// Patches `folder`, which holds the base or an earlier result. Only the touched files are
+    /// read, and for a default selection the base itself is not needed.
+    pub fn apply_in_place(
+        &self,
+        selection: &Selection<'_>,
+        folder: &Path,
+        force: bool,
+    ) -> Result<Applied> {
+        if let Some((locked, result)) = self.locked_result(selection)? {
+            return self.apply_locked_in_place(selection, folder, force, locked, result);
+        }
+        let Replay {
+            ground,
+            steps,
+            outcomes,
+            tree,
+        } = self.replay(selection)?;
+        let (base, touches) = (&ground.pins[0], touches(&ground, &steps, &tree)?);
+        let target = InPlace::inspect(
+            folder,
+            base.tree,
+            touches,
+            &|| Ok(ground.base.clone()),
+            force,
+            &*self.context.progress,
+        )?;
+        let written = if target.is_done() {
+            Written::default()
+        } else {
+            target.write(&tree)?
+        };
+        Ok(report(
+            selection,
+            base,
+            tree.id()?,
+            &steps,
+            &outcomes,
+            written,
+        ))
+    }
+
+    fn apply_locked_in_place(
+        &self,
+        selection: &Selection<'_>,
+        folder: &Path,
+        force: bool,
+        locked: &LockedRelease,
+        result: &LockedResult,
+    ) -> Result<Applied> {
+        let base = OnceCell::new();
+        let load_base = || {
+            base.get_or_init(|| Ok(self.pinned_base(&locked.base)?.tree))
+                .clone()
+        };
+        let steps = self.locked_steps(selection)?;
+        let mut layers = Vec::new();
+        for (number, pin) in (1..).zip(&locked.layers) {
+            layers.push(self.layer(number, &pin.source, Some(pin))?);
+            if pin.series != Some(layers[number - 1].series.digest()) {
+                return Err(lock::stale(&[format!(
+                    "layer {number} ({}) changed",
+                    pin.source
+                )]));
+            }
+        }
+        let target = InPlace::inspect(
+            folder,
+            locked.base.tree,
+            result.touches()?,
+            &load_base,
+            force,
+            &*self.context.progress,
+        )?;
+        if target.is_done() {
+            return Ok(report(
+                selection,
+                &locked.base,
+                result.tree,
+                &steps,
+                &[],
+                Written::default(),
+            ));
+        }
+        let mut tree = target.originals(&load_base)?;
+        layers.iter().try_for_each(|layer| layer.apply(&mut tree))?;
+        let outcomes = steps
+            .iter()
+            .map(|step| step.apply(&mut tree))
+            .collect::<Result<Vec<_>>>()?;
+        Ok(report(
+            selection,
+            &locked.base,
+            result.tree,
+            &steps,
+            &outcomes,
+            target.write(&tree)?,
+        ))
+    }
+
+    /// What the lock records for this very selection, if anything.
+    fn locked_result(
+        &self,
+        selection: &Selection<'_>,
+    ) -> Result<Option<(&LockedRelease, &LockedResult)>> {
+        if selection.unlocked {
+            return Ok(None);
+        }
+        let (locked, digest) = (
+            self.lock()?.release(&selection.release.name),
+            selection.digest(),
+        );
+        Ok(locked.and_then(|locked| {
+            Some((
+                locked,
+                locked
+                    .results
+                    .iter()
+                    .find(|result| result.selection == digest)?,
+            ))
+        }))
+    }
+
+    /// The selection's patches, once the manifest and every patch file are known to match the lock.
+    fn locked_steps(&self, selection: &Selection<'_>) -> Result<Vec<Step>> {
+        let (texts, digests) = self.all_texts()?;
+        match &self.drift(&digests)?[..] {
+            [] => self.steps_from(&selection.patches, &texts),
+            changes => Err(lock::stale(changes)),
+        }
+    }
+
+    /// The release and the patches of a selection, checked against the lock unless it is unlocked.
+    pub fn prepare(&self, selection: &Selection<'_>) -> Result<(Ground, Vec<Step>)> {
+        let name = &selection.release.name;
+        if selection.unlocked {
+            let locked = self.lock_if_any()?.and_then(|lock| lock.release(name));
+            return Ok((
+                self.ground(selection.release, locked)?,
+                self.steps(&selection.patches)?,
+            ));
+        }
+        let steps = self.locked_steps(selection)?;
+        let locked = self
+            .lock()?
+            .release(name)
+            .expect("a lock that is not stale has every release");
+        let ground = self.ground(selection.release, Some(locked))?;
+        match &self.ground_drift(locked, &ground)[..] {
+            [] => Ok((ground, steps)),
+            changes => Err(lock::stale(changes)),
+        }
+    }
+
+    fn replay(&self, selection: &Selection<'_>) -> Result<Replay> {
+        let (ground, steps) = self.prepare(selection)?;
+        let mut tree = ground.tree.clone();
+        let outcomes = steps
+            .iter()
+            .map(|step| step.apply(&mut tree))
+            .collect::<Result<_>>()?;
+        match self.locked_result(selection)? {
+            Some((_, result)) if result.tree != tree.id()? => Err(lock::stale(&[format!(
+                "the patches give tree {}, and it records {}",
+                tree.id()?,
+                result.tree
+            )])),
+            _ => Ok(Replay {
+                ground,
+                steps,
+                outcomes,
+                tree,
+            }),
+        }
+    }
+
+    /// Output must not land on the set or the base, nor become a part of the base.
+    fn refuse_overlap(&self, selection: &Selection<'_>, folder: &Path, base: &Tree) -> Result<()> {
+        let folder = std::path::absolute(folder)?;
+        let existing = folder
+            .ancestors()
+            .find(|ancestor| ancestor.exists())
+            .unwrap_or(&folder);
+        let folder =
+            fs_err::canonicalize(existing)?.join(folder.strip_prefix(existing).unwrap_or(&folder));
+        let refuse = |why: &str| {
+            Err(Error::invalid(format!(
+                "cannot write the tree to {}: {why}",
+                folder.display()
+            ))
+            .hint("choose another folder, or patch a copy of the base with --in-place"))
+        };
+        if fs_err::canonicalize(&self.root)?.starts_with(&folder) {
+            return refuse("the set is in it");
+        }
+        let source = &selection.release.base;
+        let Origin::Folder(path) = source.origin() else {
+            return Ok(());
+        };
+        let base_folder = fs_err::canonicalize(self.root.join(path))?;
+        match folder.strip_prefix(&base_folder) {
+            _ if base_folder.starts_with(&folder) => refuse("the base is in it"),
+            Ok(inner)
+                if base.node(inner.as_os_str().as_encoded_bytes()).is_some()
+                    || (source.exclude.is_empty() && !source.tracked) =>
+            {
+                refuse("it is inside the base, and not in the base's `exclude`")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn report(
+    selection: &Selection<'_>,
+    base: &lock::Pin,
+    tree: TreeId,
+    steps: &[Step],
+    outcomes: &[Outcome],
+    written: Written,
+) -> Applied {
+    let offsets = |index: usize| {
+        let landings = outcomes
+            .get(index)
+            .into_iter()
+            .flat_map(|outcome| &outcome.landings)
+            .filter(|landing| landing.offset != 0);
+        let path = |section: usize| steps[index].diff.sections[section].path.to_string();
+        landings
+            .map(|landing| Offset {
+                path: path(landing.section),
+                hunk: landing.hunk + 1,
+                offset: landing.offset,
+            })
+            .collect()
+    };
+    let patches = selection
+        .patches
+        .iter()
+        .enumerate()
+        .map(|(index, selected)| AppliedPatch {
+            id: selected.patch.id.clone(),
+            file: selected.variant.file.clone(),
+            version: selected.variant.version.clone(),
+            offsets: offsets(index),
+        });
+    let Written {
+        written,
+        added,
+        removed,
+        strays,
+    } = written;
+    Applied {
+        tree,
+        base_tree: base.tree,
+        commit: base.commit,
+        release: selection.release.name.clone(),
+        patches: patches.collect(),
+        left_out: selection
+            .left_out
+            .iter()
+            .map(|(patch, why)| Omitted {
+                id: patch.id.clone(),
+                why: *why,
+            })
+            .collect(),
+        written,
+        added,
+        removed,
+        strays,
+    }
+}

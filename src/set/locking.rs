@@ -1,0 +1,378 @@
+//! Making the lock, and telling when it no longer describes the set.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::patches::Texts;
+use super::{Ground, Set, Step};
+use crate::digest::Sha256;
+use crate::disk::Touch;
+use crate::lock::{self, Lock, LockedRelease, LockedResult, Pin};
+use crate::manifest::{Os, Release};
+use crate::selection::{Request, Selection};
+use crate::source::{Origin, snapshot};
+use crate::tree::{Tree, id_of};
+use crate::{Error, Result, files, toolchain};
+
+/// Releases whose pins may move, each with the ground that it has now.
+pub type Moves<'a> = &'a [(&'a str, &'a Ground)];
+
+impl Set {
+    /// Brings the lock up to date, and says what changed. Only an edited folder is pinned anew.
+    pub fn update_lock(&self, update_toolchain: bool) -> Result<(Lock, Vec<String>)> {
+        let mut lock = self.make_lock(&[])?;
+        if self.root.join("recipes").is_dir() {
+            lock.toolchain =
+                toolchain::refresh(&self.root, &lock.toolchain, update_toolchain, &self.context)?;
+        }
+        let changes = match self.lock_if_any()? {
+            Some(old) => differences(old, &lock),
+            None => vec![format!("created {}", lock::PATH)],
+        };
+        if self.lock_if_any()? != Some(&lock) {
+            files::replace(&self.root.join(lock::PATH), lock.text()?.as_bytes())?;
+        }
+        Ok((lock, changes))
+    }
+
+    /// The lock of the set as it is, which proves that every default selection applies.
+    pub fn make_lock(&self, moves: Moves<'_>) -> Result<Lock> {
+        let old = self.lock_if_any()?;
+        let (texts, digests) = self.all_texts()?;
+        let mut releases = Vec::new();
+        for release in &self.manifest.releases {
+            let locked = match moves.iter().find(|(name, _)| *name == release.name) {
+                Some((_, ground)) => self.lock_release(release, ground, &texts),
+                None => self.relock_release(release, old, &texts),
+            };
+            let several = self.manifest.releases.len() > 1;
+            releases.push(locked.map_err(|error| {
+                if several {
+                    error.context(format!("cannot lock release {}", release.name))
+                } else {
+                    error
+                }
+            })?);
+        }
+        Ok(Lock::new(
+            digests,
+            releases,
+            old.map(|old| old.toolchain.clone()).unwrap_or_default(),
+        ))
+    }
+
+    fn relock_release(
+        &self,
+        release: &Release,
+        old: Option<&Lock>,
+        texts: &Texts<'_>,
+    ) -> Result<LockedRelease> {
+        // A renamed release keeps its pins, and a new one shares those of the same sources.
+        let alike = |old: &Lock| {
+            old.releases
+                .iter()
+                .rfind(|locked| locked.base.source == release.base)
+                .map(|locked| locked.name.clone())
+        };
+        let same = old.and_then(|old| old.release(&release.name));
+        let pinned = same.or_else(|| old?.release(&alike(old?)?));
+        let ground = self.ground(release, pinned)?;
+        if let Some(same) = same {
+            refuse_moves(same, &ground)?;
+        }
+        self.lock_release(release, &ground, texts)
+    }
+
+    fn lock_release(
+        &self,
+        release: &Release,
+        ground: &Ground,
+        texts: &Texts<'_>,
+    ) -> Result<LockedRelease> {
+        let mut results: Vec<LockedResult> = Vec::new();
+        for os in Os::ALL {
+            let selection = self.select(&Request::default_for(&release.name, os))?;
+            let digest = selection.digest();
+            if let Some(same) = results.iter_mut().find(|result| result.selection == digest) {
+                same.os.push(os);
+                continue;
+            }
+            let (steps, mut tree) = (
+                self.steps_from(&selection.patches, texts)?,
+                ground.tree.clone(),
+            );
+            steps
+                .iter()
+                .try_for_each(|step| step.apply(&mut tree).map(drop))?;
+            results.push(LockedResult::new(
+                vec![os],
+                digest,
+                tree.id()?,
+                &touches(ground, &steps, &tree)?,
+            ));
+        }
+        if matches!(release.base.origin(), Origin::Folder(_)) {
+            self.remember_base(release, ground, &results, texts)?;
+        }
+        Ok(LockedRelease {
+            name: release.name.clone(),
+            base: ground.pins[0].clone(),
+            layers: ground.pins[1..].to_vec(),
+            results,
+        })
+    }
+
+    /// Keeps what a rebase will need of a folder: all of a tracked one, which is edited in place
+    /// as a matter of course, and of any other the files that patches touch.
+    fn remember_base(
+        &self,
+        release: &Release,
+        ground: &Ground,
+        results: &[LockedResult],
+        texts: &Texts<'_>,
+    ) -> Result<()> {
+        let mut paths = BTreeSet::new();
+        for result in results {
+            paths.extend(result.touches()?.into_iter().map(|touch| touch.path));
+        }
+        for (_, variant) in self.manifest.variants().filter(|(patch, _)| patch.optional) {
+            let diff = crate::patch::Diff::parse(texts[&*variant.file].clone(), variant.strip);
+            paths.extend(diff.iter().flat_map(|diff| diff.paths()).cloned());
+        }
+        let keep: Vec<_> = match release.base.tracked {
+            true => ground
+                .base
+                .files()
+                .into_iter()
+                .map(|(_, file)| file)
+                .collect(),
+            false => paths
+                .iter()
+                .filter_map(|path| ground.base.get(path))
+                .collect(),
+        };
+        snapshot::save(&self.context, &ground.base, &keep)
+    }
+
+    /// How the manifest and the patch files, which have these `digests`, differ from the lock.
+    /// Bases and layers are not read.
+    pub(super) fn drift(&self, digests: &BTreeMap<String, Sha256>) -> Result<Vec<String>> {
+        let lock = self.lock()?;
+        let mut changes = file_differences(&lock.patches, digests);
+        let files_match = lock.patches.keys().eq(digests.keys());
+        for release in &self.manifest.releases {
+            let name = &release.name;
+            let Some(locked) = lock.release(name) else {
+                changes.push(format!("release {name} is new"));
+                continue;
+            };
+            if release.base != locked.base.source {
+                changes.push(format!(
+                    "the base of release {name} changed in the manifest"
+                ));
+            }
+            if !release
+                .layers
+                .iter()
+                .eq(locked.layers.iter().map(|pin| &pin.source))
+            {
+                changes.push(format!(
+                    "the layers of release {name} changed in the manifest"
+                ));
+            }
+            let by_system = self
+                .manifest
+                .variants()
+                .any(|(_, variant)| !variant.os.is_empty())
+                || locked.results.len() > 1;
+            let differs = |os: &Os| {
+                let selection =
+                    Selection::unchecked(&self.manifest, &Request::default_for(name, *os));
+                selection.ok().map(|selection| selection.digest())
+                    != locked.result(*os).map(|result| result.selection)
+            };
+            if files_match
+                && Os::ALL[..if by_system { Os::ALL.len() } else { 1 }]
+                    .iter()
+                    .any(differs)
+            {
+                changes.push(format!(
+                    "the choice, order or options of release {name}'s patches changed"
+                ));
+            }
+        }
+        let removed = lock
+            .releases
+            .iter()
+            .filter(|locked| self.manifest.release(Some(&locked.name)).is_err());
+        changes.extend(removed.map(|locked| format!("release {} was removed", locked.name)));
+        Ok(changes)
+    }
+
+    /// How the manifest and the patch files differ from the lock.
+    pub fn manifest_drift(&self) -> Result<Vec<String>> {
+        let files = self.manifest.variants().map(|(_, variant)| &variant.file);
+        let digests =
+            files.filter_map(|file| Some((file.clone(), self.patch_text(file).ok()?.digest())));
+        self.drift(&digests.collect())
+    }
+
+    /// How a release's base and layers, as they were just read, differ from the lock.
+    pub fn ground_drift(&self, locked: &LockedRelease, ground: &Ground) -> Vec<String> {
+        let moved = locked
+            .pins()
+            .zip(&ground.pins)
+            .position(|(old, new)| old != new && old.source == new.source);
+        let Some(index) = moved else {
+            return Vec::new();
+        };
+        let source = &ground.pins[index].source;
+        if index > 0 {
+            return vec![format!("layer {index} ({source}) changed")];
+        }
+        let files = self
+            .pinned_base(&locked.base)
+            .and_then(|old| old.tree.diff(&ground.base))
+            .unwrap_or_default();
+        let files = files.iter().map(|change| {
+            format!(
+                "{} {} in the base {source}",
+                change.path,
+                verb(&change.old, &change.new)
+            )
+        });
+        let files: Vec<_> = files.collect();
+        if files.is_empty() {
+            vec![format!("the base {source} changed")]
+        } else {
+            files
+        }
+    }
+
+    /// Everything that keeps the lock from describing the set.
+    pub fn staleness(&self) -> Result<Vec<String>> {
+        let mut changes = self.manifest_drift()?;
+        for release in &self.manifest.releases {
+            if let Some(locked) = self.lock()?.release(&release.name) {
+                changes.extend(self.ground_drift(locked, &self.ground(release, Some(locked))?));
+            }
+        }
+        Ok(changes)
+    }
+}
+
+/// Every path that the layers and `steps` read or write, with its file before and after.
+pub(super) fn touches(ground: &Ground, steps: &[Step], result: &Tree) -> Result<Vec<Touch>> {
+    let steps = ground
+        .layers
+        .iter()
+        .flat_map(|layer| &layer.steps)
+        .chain(steps);
+    let mut touches = Vec::new();
+    for path in steps
+        .flat_map(|step| step.diff.paths())
+        .collect::<BTreeSet<_>>()
+    {
+        let (before, after) = (id_of(ground.base.get(path))?, id_of(result.get(path))?);
+        touches.extend(before.or(after).map(|_| Touch {
+            path: path.clone(),
+            before,
+            after,
+        }));
+    }
+    Ok(touches)
+}
+
+/// A pin may be respelled, as for a mirror, and a folder may be edited; nothing else may move.
+fn refuse_moves(locked: &LockedRelease, ground: &Ground) -> Result<()> {
+    let content = |pin: &Pin| {
+        pin.series
+            .map_or_else(|| pin.tree.to_string(), |series| series.to_string())
+    };
+    let stays = |old: &Pin, new: &Pin| {
+        content(old) == content(new)
+            || (old.source.path.is_some() && old.source.path == new.source.path)
+    };
+    // Adding or removing a layer moves no pin, but shifts the others.
+    let comparable = if locked.layers.len() == ground.layers.len() {
+        ground.pins.len()
+    } else {
+        1
+    };
+    let moved = locked
+        .pins()
+        .zip(&ground.pins)
+        .take(comparable)
+        .enumerate()
+        .find(|(_, (old, new))| !stays(old, new));
+    let Some((index, (old, new))) = moved else {
+        return Ok(());
+    };
+    let (what, option) = if index == 0 {
+        ("the base".into(), String::new())
+    } else {
+        (format!("layer {index}"), format!(" --layer {index}"))
+    };
+    let how = if old.source.same_origin(&new.source) {
+        "has other content now".into()
+    } else {
+        format!("was {}", old.source)
+    };
+    Err(Error::invalid(format!(
+        "{what} of release {} ({}) {how}, and only a rebase moves a pin",
+        locked.name, new.source
+    ))
+    .hint(format!(
+        "run `lfpatch rebase --release {}{option} --onto {}`",
+        locked.name, new.source
+    )))
+}
+
+fn verb<T>(old: &Option<T>, new: &Option<T>) -> &'static str {
+    match (old, new) {
+        (None, _) => "is new",
+        (_, None) => "is gone",
+        _ => "changed",
+    }
+}
+
+fn file_differences(old: &BTreeMap<String, Sha256>, new: &BTreeMap<String, Sha256>) -> Vec<String> {
+    if old == new {
+        return Vec::new();
+    }
+    let files: BTreeSet<_> = old
+        .keys()
+        .chain(new.keys())
+        .filter(|file| old.get(*file) != new.get(*file))
+        .collect();
+    files
+        .into_iter()
+        .map(|file| {
+            format!(
+                "{} {}",
+                Set::relative_path(file),
+                verb(&old.get(file), &new.get(file))
+            )
+        })
+        .collect()
+}
+
+fn differences(old: &Lock, new: &Lock) -> Vec<String> {
+    let mut changes = file_differences(&old.patches, &new.patches);
+    let names: BTreeSet<_> = old
+        .releases
+        .iter()
+        .chain(&new.releases)
+        .map(|release| &release.name)
+        .collect();
+    for name in names {
+        match (old.release(name), new.release(name)) {
+            (old, new) if old == new => {}
+            (Some(old), Some(new)) if old.base.tree != new.base.tree => {
+                changes.push(format!("the base of release {name} is pinned anew"))
+            }
+            (old, new) => changes.push(format!("release {name} {}", verb(&old, &new))),
+        }
+    }
+    changes.extend((old.toolchain != new.toolchain).then(|| "the toolchain changed".into()));
+    changes
+}

@@ -1,0 +1,128 @@
+//! A set's patch files, read and parsed.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use rayon::prelude::*;
+
+use super::Set;
+use crate::digest::Sha256;
+use crate::manifest::{self, Variant};
+use crate::patch::{Diff, Guesses, Outcome, PatchText};
+use crate::selection::Selected;
+use crate::tree::Tree;
+use crate::{Error, Result, ResultExt};
+
+/// A patch that is ready to apply.
+#[derive(Debug)]
+pub struct Step {
+    /// What messages call it.
+    pub label: String,
+    pub diff: Diff,
+    pub as_quilt: Vec<String>,
+}
+
+impl Step {
+    pub fn new(
+        label: String,
+        text: PatchText,
+        strip: usize,
+        as_quilt: Vec<String>,
+    ) -> Result<Self> {
+        let diff = Diff::parse(text, strip).context(|| format!("cannot read {label}"))?;
+        Ok(Self {
+            label,
+            diff,
+            as_quilt,
+        })
+    }
+
+    pub fn apply(&self, tree: &mut Tree) -> Result<Outcome> {
+        self.apply_guessing(tree, Guesses::Only(&self.as_quilt))
+    }
+
+    pub fn apply_guessing(&self, tree: &mut Tree, guesses: Guesses<'_>) -> Result<Outcome> {
+        self.diff
+            .apply(tree, guesses)
+            .context(|| format!("{} does not apply", self.label))
+    }
+}
+
+/// Patch files by their path from `patches/`.
+pub(super) type Texts<'a> = BTreeMap<&'a str, PatchText>;
+
+impl Set {
+    /// A patch file's path from the set's root.
+    pub fn relative_path(file: &str) -> String {
+        format!("{}/{file}", manifest::FOLDER)
+    }
+
+    pub fn patch_path(&self, variant: &Variant) -> PathBuf {
+        self.root.join(Self::relative_path(&variant.file))
+    }
+
+    pub fn patch_text(&self, file: &str) -> Result<PatchText> {
+        let path = Self::relative_path(file);
+        let bytes = self.read(&path)?.ok_or_else(|| {
+            Error::invalid(format!("{path} is in the manifest, and does not exist"))
+        })?;
+        Ok(PatchText::new(bytes))
+    }
+
+    /// The digest that the lock would record.
+    pub fn patch_digest(&self, variant: &Variant) -> Result<Sha256> {
+        Ok(self.patch_text(&variant.file)?.digest())
+    }
+
+    pub fn step(&self, selected: &Selected<'_>) -> Result<Step> {
+        step(selected, self.patch_text(&selected.variant.file)?)
+    }
+
+    /// Reads and parses patches, in parallel. The error is that of the first one that has any.
+    pub fn steps(&self, patches: &[Selected<'_>]) -> Result<Vec<Step>> {
+        let steps: Vec<_> = patches
+            .par_iter()
+            .map(|selected| self.step(selected))
+            .collect();
+        steps.into_iter().collect()
+    }
+
+    /// Every file that the manifest names, with its digest.
+    pub(super) fn all_texts(&self) -> Result<(Texts<'_>, BTreeMap<String, Sha256>)> {
+        let files: Vec<&str> = self
+            .manifest
+            .variants()
+            .map(|(_, variant)| &*variant.file)
+            .collect();
+        let read = files.into_par_iter().map(|file| {
+            self.patch_text(file)
+                .map(|text| ((file.to_owned(), text.digest()), (file, text)))
+        });
+        let (digests, texts) = read
+            .collect::<Vec<_>>()
+            .into_iter()
+            .collect::<Result<(BTreeMap<_, _>, Texts<'_>)>>()?;
+        Ok((texts, digests))
+    }
+
+    /// Parses `patches` from texts that were read already, so that what was checked is what is used.
+    pub(super) fn steps_from(
+        &self,
+        patches: &[Selected<'_>],
+        texts: &Texts<'_>,
+    ) -> Result<Vec<Step>> {
+        patches
+            .iter()
+            .map(|selected| step(selected, texts[&*selected.variant.file].clone()))
+            .collect()
+    }
+}
+
+fn step(Selected { patch, variant }: &Selected<'_>, text: PatchText) -> Result<Step> {
+    Step::new(
+        format!("patch {} ({})", patch.id, variant.file),
+        text,
+        variant.strip,
+        variant.as_quilt.clone(),
+    )
+}

@@ -1,0 +1,83 @@
+//! Remembers a locked folder, so that `rebase` still has the old base after the folder is edited.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use rayon::prelude::*;
+
+use crate::digest::{ObjectId, TreeId};
+use crate::disk::Index;
+use crate::git::Enclosing;
+use crate::tree::{File, Store, Tree};
+use crate::{Context, Error, Result, files};
+
+fn listing(context: &Context, id: TreeId) -> PathBuf {
+    context.cache.root().join("snapshots").join(id.to_string())
+}
+
+/// Keeps the list of the tree's files, and the bytes of those in `keep`.
+pub fn save(context: &Context, tree: &Tree, keep: &[&File]) -> Result<()> {
+    let listing = listing(context, tree.id()?);
+    if !listing.exists() {
+        Index::save_tree(&listing, tree, SystemTime::UNIX_EPOCH)?;
+    }
+    let folder = context.cache.folder("blobs")?;
+    keep.par_iter().try_for_each(|file| {
+        let path = folder.join(file.blob.id()?.to_string());
+        if path.exists() {
+            Ok(())
+        } else {
+            files::replace(&path, &file.blob.bytes()?)
+        }
+    })
+}
+
+/// The tree `id` that `folder` once held: from the history of the repository around it or around
+/// `root`, or else from the cache. There, files that have not changed come from `current`.
+pub fn recall(
+    context: &Context,
+    root: &Path,
+    folder: &Path,
+    id: TreeId,
+    current: &Tree,
+) -> Result<Option<Tree>> {
+    for place in [folder, root].into_iter().filter(|place| place.exists()) {
+        if let Some(tree) = Enclosing::find(place)?
+            .map(|repository| repository.find_tree(id))
+            .transpose()?
+            .flatten()
+        {
+            return Ok(Some(tree));
+        }
+    }
+    let mut unchanged = rustc_hash::FxHashMap::default();
+    for (_, file) in current.files() {
+        unchanged.insert(file.blob.id()?, file.blob.clone());
+    }
+    let store: Arc<dyn Store> = Arc::new(Kept {
+        folder: context.cache.root().join("blobs"),
+        unchanged,
+    });
+    let tree = Index::load(&listing(context, id))?
+        .map(|index| index.into_tree(&store))
+        .transpose()?;
+    Ok(tree.filter(|tree| tree.id().is_ok_and(|found| found == id)))
+}
+
+struct Kept {
+    folder: PathBuf,
+    unchanged: rustc_hash::FxHashMap<ObjectId, crate::tree::Blob>,
+}
+
+impl Store for Kept {
+    fn read(&self, id: ObjectId) -> Result<Vec<u8>> {
+        if let Some(blob) = self.unchanged.get(&id) {
+            return Ok(blob.bytes()?.into_owned());
+        }
+        files::optional(fs_err::read(self.folder.join(id.to_string())))?.ok_or_else(|| {
+            Error::invalid(format!("a file of the old base (blob {}) is gone: its folder was edited, and the cache keeps only the files that patches touch", id.short()))
+                .hint("put the old base back, and give the new one a folder of its own")
+        })
+    }
+}
