@@ -29,3 +29,9 @@ pub enum Error {
     #[error("{name}={value} is not understood; expected {expected}")]
     Switch { name: &'static str, value: String, expected: String },
 }
+
+impl Error {
+    pub fn file(path: &std::path::Path, problem: impl std::fmt::Display) -> Self {
+        Self::File { path: path.into(), problem: problem.to_string() }
+    }
+}

@@ -61,15 +61,20 @@ from_scalar!(f32, "a finite number", Scalar::Float(x) => Some(x as f32).filter(|
 from_scalar!(bool, "true or false", Scalar::Bool(value) => Some(value));
 from_scalar!(&'a str, "UTF-8 text", Scalar::Text(bytes) => str::from_utf8(bytes).ok());
 
+/// Maps a whole file into memory.
+pub(crate) fn map(path: &Path) -> Result<Bytes> {
+    let failed = |error| Error::file(path, error);
+    if !path.metadata().map_err(failed)?.is_file() {
+        return Err(Error::file(path, "not a regular file"));
+    }
+    let file = std::fs::File::open(path).map_err(failed)?;
+    // SAFETY: as with any mapped file, nothing may change it while it is in use.
+    Ok(Bytes::new(unsafe { memmap2::Mmap::map(&file) }.map_err(failed)?))
+}
+
 impl Gguf {
     pub fn open(path: &Path) -> Result<Self> {
-        let failed = |error: std::io::Error| Error::File { path: path.into(), problem: error.to_string() };
-        let file = std::fs::File::open(path).map_err(failed)?;
-        if file.metadata().map_err(failed)?.is_dir() {
-            return Err(failed(std::io::ErrorKind::IsADirectory.into()));
-        }
-        // SAFETY: as with any mapped file, nothing may change it while it is in use.
-        Self::parse(path, Bytes::new(unsafe { memmap2::Mmap::map(&file) }.map_err(failed)?))
+        Self::parse(path, map(path)?)
     }
 
     /// Reads `file`. The `path` is for messages.
@@ -81,7 +86,7 @@ impl Gguf {
 
     /// An error that names this file.
     pub fn error(&self, problem: impl Display) -> Error {
-        Error::File { path: self.path.clone(), problem: problem.to_string() }
+        Error::file(&self.path, problem)
     }
 
     pub fn get<'a, T: FromScalar<'a>>(&'a self, key: &str) -> Result<Option<T>> {

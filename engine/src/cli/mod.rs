@@ -2,11 +2,17 @@
 
 mod bench;
 mod device;
+mod generate;
+mod model;
+mod perplexity;
+mod run;
+mod serve;
 mod switches;
 mod test_ops;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -19,6 +25,12 @@ const ONE_DASH_OPTIONS: [&str; 7] = ["-md", "-ub", "-ctk", "-ctv", "-np", "-npl"
 #[derive(Parser)]
 #[command(version, about)]
 enum Command {
+    /// Answer a prompt, or chat
+    Run(run::Args),
+    /// Serve an OpenAI-compatible API
+    Serve(serve::Args),
+    /// Score a text, or compare with saved logits
+    Perplexity(perplexity::Args),
     /// Time prompt processing and generation
     Bench(bench::Args),
     /// Check each op against a reference, or time it
@@ -42,6 +54,9 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> Result<()> {
     lf_engine::switches::load()?;
     match command {
+        Command::Run(args) => run::run(&args),
+        Command::Serve(args) => serve::run(&args),
+        Command::Perplexity(args) => perplexity::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::TestOps(args) => test_ops::run(&args),
         Command::Switches => switches::run(),
@@ -57,6 +72,12 @@ fn count() -> RangedU64ValueParser<usize> {
 
 fn positive() -> RangedU64ValueParser<usize> {
     (1..=MAX_COUNT).into()
+}
+
+/// A text file, without the byte-order mark and carriage returns that some editors add.
+fn read_text(path: &Path) -> Result<String> {
+    let text = std::fs::read_to_string(path).map_err(|error| Error::file(path, error))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
 }
 
 fn with_two_dashes(argument: OsString) -> OsString {

@@ -1,7 +1,9 @@
 //! Shape and bounds validation, shared by all devices. Kernels trust whatever passes here, so their memory safety rests
 //! on it. It runs for every token and formats nothing unless it fails.
 
-use super::{Attention, CacheShape, Floats, HostMatrix, Matrix, Op, Operand, Projection, Span, Vector};
+use super::{
+    Attention, CacheShape, Delta, Floats, HostMatrix, Matrix, Op, Operand, Projection, Span, StateShape, TAPS, Vector,
+};
 use crate::{Error, Result};
 
 /// The most projections in one [`Op::Project`].
@@ -11,7 +13,7 @@ pub const MAX_PROJECTIONS: usize = 4;
 pub const COLUMN_STEP: usize = 32;
 
 /// A check's result, before the op's name is attached.
-pub(super) type Verdict = Result<(), String>;
+type Verdict = Result<(), String>;
 
 macro_rules! require {
     ($condition:expr, $($problem:tt)+) => {{
@@ -56,12 +58,25 @@ pub fn check_cache(shape: CacheShape) -> Result<()> {
         let head_size = shape.head_size;
         return Err(Error::Unsupported(format!("a head size of {head_size}")));
     }
-    let sides = [shape.slots, shape.positions, shape.kv_heads];
-    // Room for padding, and for the bytes of both keys and values.
+    fits("cache", [shape.slots, shape.positions, shape.kv_heads])
+}
+
+/// Checks that a state of this shape can be made.
+pub fn check_state(shape: StateShape) -> Result<()> {
+    let StateShape { slots, planes, key_heads, value_heads, head_size } = shape;
+    if !matches!(head_size, 16 | 32 | 64 | 128) || !value_heads.is_multiple_of(key_heads) {
+        let heads = format!("{key_heads} key heads and {value_heads} value heads of size {head_size}");
+        return Err(Error::Unsupported(format!("Gated DeltaNet with {heads}")));
+    }
+    fits("state", [slots, planes, value_heads])
+}
+
+fn fits(op: &'static str, sides: [usize; 3]) -> Result<()> {
+    // Room for padding, and for the bytes of each head.
     let size = sides.into_iter().try_fold(1_usize << 20, usize::checked_mul);
     match size {
         Some(1..) => Ok(()),
-        _ => named("cache", Err(format!("{shape:?} is empty or too large"))),
+        _ => named(op, Err(format!("a size of {sides:?} is empty or too large"))),
     }
 }
 
@@ -78,8 +93,8 @@ fn distinct_slots(spans: &[Span]) -> Verdict {
     Ok(())
 }
 
-pub(super) struct Batch<'a> {
-    pub spans: &'a [Span],
+struct Batch<'a> {
+    spans: &'a [Span],
     /// The operands that earlier ops wrote, and how many rows of each.
     written: Vec<(Operand, usize)>,
 }
@@ -94,6 +109,7 @@ impl Batch<'_> {
                 named("accumulate", self.product(input, matrix, output, rows))
             }
             Op::Attention(ref attention) => named("attention", self.attention(attention)),
+            Op::Delta(ref delta) => named("delta", self.delta(delta)),
             Op::Gather { input, ref picks, output } => named("gather", gather(input, picks, output)),
         }
     }
@@ -171,7 +187,26 @@ impl Batch<'_> {
         self.write(op.output, rows, width)
     }
 
-    pub fn rows(&self) -> usize {
+    fn delta(&mut self, op: &Delta) -> Verdict {
+        let (shape, rows) = (op.state.shape, self.rows());
+        for span in self.spans {
+            let inside = span.slot < shape.slots && span.position.saturating_add(span.rows) <= i32::MAX as usize;
+            require!(inside, "{span:?} is outside a state of {} slots", shape.slots);
+        }
+        let decays = if op.decays_per_channel() { shape.value_width() } else { shape.value_heads };
+        floats("mixed input", op.mixed, rows, shape.channels())?;
+        floats("decay", op.decay, rows, decays)?;
+        floats("strength", op.strength, rows, shape.value_heads)?;
+        floats("gate", op.gate, rows, shape.value_width())?;
+        vector("convolution", op.taps, TAPS * shape.channels())?;
+        vector("decay bias", op.decay_bias, decays)?;
+        vector("decay rate", op.decay_rate, shape.value_heads)?;
+        vector("gain", op.gain, shape.head_size)?;
+        distinct([op.mixed, op.decay, op.strength, op.gate].into_iter())?;
+        self.write(op.output, rows, shape.value_width())
+    }
+
+    fn rows(&self) -> usize {
         let rows = self.spans.iter().map(|span| span.rows);
         rows.fold(0, usize::saturating_add)
     }
@@ -184,7 +219,7 @@ impl Batch<'_> {
         Ok(())
     }
 
-    pub fn write(&mut self, output: Operand, rows: usize, width: usize) -> Verdict {
+    fn write(&mut self, output: Operand, rows: usize, width: usize) -> Verdict {
         holds("output", [output.rows, output.width], [rows, width])?;
         require!(width.is_multiple_of(COLUMN_STEP), "the output's width, {width}, is not a multiple of {COLUMN_STEP}");
         self.written.retain(|(other, _)| other.id != output.id);
@@ -201,7 +236,7 @@ fn gather(input: Floats, picks: &[usize], output: Floats) -> Verdict {
     distinct([input, output].into_iter())
 }
 
-pub(super) fn floats(role: &str, buffer: Floats, rows: usize, width: usize) -> Verdict {
+fn floats(role: &str, buffer: Floats, rows: usize, width: usize) -> Verdict {
     holds(role, [buffer.rows, buffer.width], [rows, width])
 }
 
@@ -211,12 +246,12 @@ fn holds(role: &str, [room, has]: [usize; 2], [rows, width]: [usize; 2]) -> Verd
     Ok(())
 }
 
-pub(super) fn vector(role: &str, vector: Vector, len: usize) -> Verdict {
+fn vector(role: &str, vector: Vector, len: usize) -> Verdict {
     require!(vector.len == len, "the {role} has {} values, where {len} are needed", vector.len);
     Ok(())
 }
 
-pub(super) fn distinct(mut buffers: impl Iterator<Item = Floats> + Clone) -> Verdict {
+fn distinct(mut buffers: impl Iterator<Item = Floats> + Clone) -> Verdict {
     while let Some(buffer) = buffers.next() {
         let repeated = buffers.clone().any(|other| other.id == buffer.id);
         require!(!repeated, "one buffer is used in two roles");

@@ -6,12 +6,14 @@ pub mod cpu;
 pub mod gpu;
 mod handle;
 mod op;
+mod recurrent;
 
-pub use check::{COLUMN_STEP, MAX_PROJECTIONS, check, check_cache, check_matrix};
+pub use check::{COLUMN_STEP, MAX_PROJECTIONS, check, check_cache, check_matrix, check_state};
 pub use handle::{
     Bytes, Cache, CacheFormat, CacheShape, Floats, HostMatrix, Matrix, Operand, Vector,
 };
 pub use op::{Attention, HeadNorm, Op, Projection, Rope, RopeStyle, Span};
+pub use recurrent::{Delta, State, StateShape, TAPS};
 
 use crate::Result;
 
@@ -34,6 +36,8 @@ pub trait Device: Send {
     fn operand(&mut self, rows: usize, width: usize) -> Result<Operand>;
 
     fn cache(&mut self, shape: CacheShape) -> Result<Cache>;
+
+    fn state(&mut self, shape: StateShape) -> Result<State>;
 
     /// Overwrites the first rows of `buffer`.
     fn write(&mut self, buffer: Floats, values: &[f32]) -> Result<()>;

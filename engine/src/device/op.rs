@@ -1,6 +1,6 @@
 //! What a device can be asked to do. Ops are coarse, so that each back end can fuse inside them.
 
-use super::{Cache, Floats, Matrix, Operand, Vector};
+use super::{Cache, Delta, Floats, Matrix, Operand, Vector};
 
 /// Consecutive rows of a batch that are consecutive positions of one sequence. A batch has one span for each slot at most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +44,7 @@ pub enum Op {
         rows: usize,
     },
     Attention(Attention),
+    Delta(Delta),
     /// Copies the rows `picks` of `input` to the first rows of `output`, which is another buffer.
     Gather {
         input: Floats,

@@ -8,7 +8,8 @@ use super::program::Program;
 use super::tensors::{Tensors, deal};
 use crate::Result;
 use crate::device::{
-    Attention, CacheShape, Device, Floats, HeadNorm, HostMatrix, Matrix, Op, Operand, Projection, Rope, Vector,
+    Attention, CacheShape, Delta, Device, Floats, HeadNorm, HostMatrix, Matrix, Op, Operand, Projection, Rope,
+    StateShape, TAPS, Vector,
 };
 use crate::gguf::Gguf;
 
@@ -61,7 +62,7 @@ impl<'a> Builder<'a> {
             let (norm, input) = self.norm(stream, gain)?;
             body.push(norm);
             body.extend(if recurrent {
-                return Err(crate::Error::Unsupported("Gated DeltaNet".into()));
+                self.delta(&name, input, stream)?
             } else {
                 self.attention(&name, input, rope, stream)?
             });
@@ -197,6 +198,40 @@ impl<'a> Builder<'a> {
         projections.extend([keys, values]);
         let accumulate = self.accumulate(&name("attn_output.weight"), attention.output, stream)?;
         Ok([Op::Project { input, projections, rows: 0 }, Op::Attention(attention), accumulate])
+    }
+
+    fn delta(&mut self, name: &dyn Fn(&str) -> String, input: Operand, stream: Floats) -> Result<[Op; 3]> {
+        let shape = StateShape {
+            slots: self.options.slots,
+            planes: 1 + self.options.rollback,
+            key_heads: self.keys.size("ssm.group_count")?,
+            value_heads: self.keys.size("ssm.time_step_rank")?,
+            head_size: self.keys.size("ssm.state_size")?,
+        };
+        let taps = self.keys.size("ssm.conv_kernel")?;
+        self.keys.refuse_if(taps != TAPS, format_args!("a convolution over {taps} positions"))?;
+        let (heads, channels, width) = (shape.value_heads, shape.channels(), shape.value_width());
+        let parts = [("attn_qkv", channels), ("attn_gate", width), ("ssm_beta", heads), ("ssm_alpha", heads)];
+        let weights = parts.map(|(part, rows)| (name(part) + ".weight", rows));
+        self.tensors.split(&name("attn_qkv_gate.weight"), &weights[..2], input.width)?;
+        self.tensors.split(&name("ssm_beta_alpha.weight"), &weights[2..], input.width)?;
+        let projection = |(place, (part, rows))| self.named_projection(place, &name(part), rows);
+        let projections: Vec<_> = parts.into_iter().enumerate().map(projection).collect::<Result<_>>()?;
+        let delta = Delta {
+            mixed: projections[0].output,
+            gate: projections[1].output,
+            strength: projections[2].output,
+            decay: projections[3].output,
+            taps: self.device.vector(&self.tensors.floats(&name("ssm_conv1d.weight"), channels, TAPS)?)?,
+            decay_bias: self.vector(&name("ssm_dt.bias"), heads)?,
+            decay_rate: self.vector(&name("ssm_a"), heads)?,
+            gain: self.vector(&name("ssm_norm.weight"), shape.head_size)?,
+            epsilon: self.config.epsilon,
+            state: self.device.state(shape)?,
+            output: self.operand(Role::Input, width)?,
+        };
+        let accumulate = self.accumulate(&name("ssm_out.weight"), delta.output, stream)?;
+        Ok([Op::Project { input, projections, rows: 0 }, Op::Delta(delta), accumulate])
     }
 
     fn feed_forward_weights(&mut self, name: &dyn Fn(&str) -> String) -> Result<FeedForward> {

@@ -319,7 +319,7 @@ impl Layer {
     }
 }
 
-fn side_by_side<T: Copy>(parts: Vec<Vec<Vec<T>>>) -> Vec<Vec<T>> {
+pub(super) fn side_by_side<T: Copy>(parts: Vec<Vec<Vec<T>>>) -> Vec<Vec<T>> {
     let row = |i: usize| parts.iter().flat_map(|part| &part[i]).copied().collect();
     (0..parts[0].len()).map(row).collect()
 }

@@ -1,6 +1,7 @@
 //! The op suite: every op against a scalar f64 reference, with one body for all devices.
 
 mod attention;
+mod delta;
 mod matmul;
 mod reference;
 mod rig;
@@ -88,7 +89,7 @@ pub struct Suite<'a> {
 impl Suite<'_> {
     /// Runs the cases, and hands each one's name and result to `report`.
     pub fn run(&self, mut report: impl FnMut(&str, Result<Outcome>) -> Result<()>) -> Result<()> {
-        let cases = [matmul::cases, attention::cases];
+        let cases = [matmul::cases, attention::cases, delta::cases];
         let cases = cases.into_iter().flat_map(|cases| cases(self.tier));
         let mut rig = Rig::new((self.open)()?, self.tolerance);
         for (seed, case) in (0..).zip(cases) {

@@ -49,6 +49,8 @@ enum Subject {
     Accumulate(Format, usize, usize),
     /// Query heads, the cache's format and its depth.
     Attention(usize, CacheFormat, usize),
+    /// Value heads, over 16 key heads, and planes.
+    Delta(usize, usize),
 }
 
 fn subjects() -> Vec<(String, Subject)> {
@@ -79,6 +81,9 @@ fn subjects() -> Vec<(String, Subject)> {
             let name = format!("{model} attention {format:?} depth={depth}");
             subjects.push((name, Subject::Attention(heads, format, depth)));
         }
+    }
+    for (heads, planes) in [(16, 1), (32, 1), (48, 1), (48, 8)] {
+        subjects.push((format!("delta heads=16/{heads} planes={planes}"), Subject::Delta(heads, planes)));
     }
     subjects
 }
@@ -139,6 +144,8 @@ impl Subject {
     fn depth(self) -> usize {
         match self {
             Self::Attention(.., depth) => depth,
+            // At position 0 the state would not be read.
+            Self::Delta(..) => 1,
             _ => 0,
         }
     }
@@ -150,7 +157,7 @@ impl Subject {
             Self::Project(matrices, columns) => (matrices.to_vec(), columns),
             Self::Gate(format, rows, columns) => (vec![(format, rows); 2], columns),
             Self::Accumulate(format, rows, columns) => (vec![(format, rows)], columns),
-            Self::Attention(heads, ..) => (Vec::new(), heads * HEAD_SIZE),
+            Self::Attention(heads, ..) | Self::Delta(heads, _) => (Vec::new(), heads * HEAD_SIZE),
         }
     }
 
@@ -167,6 +174,7 @@ impl Subject {
                 let bytes = 2 * (depth + rows) * format.row_bytes(KV_HEADS * HEAD_SIZE);
                 (bytes, rows * (2 * depth + rows + 1) * width)
             }
+            Self::Delta(_, planes) => (4 * (1 + rows.min(planes)) * width * HEAD_SIZE, 3 * rows * width * HEAD_SIZE),
             _ => matrices.iter().fold((0, 0), |(bytes, work), (format, n)| {
                 (bytes + n * format.row_bytes(width), work + rows * n * width)
             }),
@@ -182,6 +190,7 @@ impl Subject {
         let copies = match self {
             Self::Norm(_) => (0..copies).map(|_| Box::new(norm) as _).collect(),
             Self::Attention(_, format, depth) => attention_copies(rig, input, output, format, depth, copies)?,
+            Self::Delta(heads, planes) => delta_copies(rig, heads, planes, most, copies)?,
             _ => self.matmul_copies(rig, output, &shapes, copies)?,
         };
         let prepare = Box::new(norm);
@@ -218,6 +227,25 @@ impl Subject {
 pub(super) fn random_floats(rig: &mut Rig, rows: usize, width: usize) -> Result<Floats> {
     let rows = rig.rows(rows, width, 1.0);
     rig.floats(&rows)
+}
+
+fn delta_copies(
+    rig: &mut Rig,
+    heads: usize,
+    planes: usize,
+    rows: usize,
+    copies: usize,
+) -> Result<Vec<Box<dyn Fn(usize) -> Op>>> {
+    let mut shape = super::delta::shape(HEAD_SIZE, [16, heads], planes, false);
+    shape.state.slots = 1;
+    let layer = super::delta::Layer::new(rig, shape)?;
+    let tokens = layer.tokens(rig, rows);
+    let op = layer.op(rig, &tokens)?;
+    let copy = |_| {
+        let state = rig.device.state(shape.state)?;
+        Ok(Box::new(move |_| Op::Delta(crate::device::Delta { state, ..op })) as _)
+    };
+    (0..copies).map(copy).collect()
 }
 
 fn attention_copies(

@@ -29,6 +29,11 @@ pub fn silu(x: f32) -> f32 {
 }
 
 #[inline(always)]
+pub fn softplus(x: f32) -> f32 {
+    x.max(0.0) + exp(-x.abs()).ln_1p()
+}
+
+#[inline(always)]
 pub fn larger(a: f32, b: f32) -> f32 {
     if a > b { a } else { b }
 }

@@ -5,6 +5,7 @@
 
 mod attention;
 mod cache;
+mod delta;
 mod dequantize;
 mod grid;
 mod math;
@@ -19,7 +20,8 @@ use bytemuck::Zeroable;
 use rayon::prelude::*;
 
 use super::{
-    Cache, CacheShape, Device, Floats, HostMatrix, Matrix, Op, Operand, Span, Vector, check, check_cache, check_matrix,
+    Cache, CacheShape, Device, Floats, HostMatrix, Matrix, Op, Operand, Span, State, StateShape, Vector, check,
+    check_cache, check_matrix, check_state,
 };
 use crate::{Error, Result};
 pub use dequantize::dequantize;
@@ -40,6 +42,7 @@ struct Memory {
     floats: Vec<Vec<f32>>,
     operands: Vec<Activations>,
     caches: Vec<Vec<u8>>,
+    states: Vec<delta::Rings>,
 }
 
 /// The CPU at its fastest. With no `threads`, it takes one for each processor.
@@ -59,6 +62,7 @@ pub fn open_with(isa: Isa, threads: Option<usize>) -> Result<Box<dyn Device>> {
             floats: Vec::new(),
             operands: Vec::new(),
             caches: Vec::new(),
+            states: Vec::new(),
         },
         used: 0,
     }))
@@ -140,6 +144,15 @@ impl Device for Cpu {
         Ok(Cache { id, shape })
     }
 
+    fn state(&mut self, shape: StateShape) -> Result<State> {
+        check_state(shape)?;
+        let rings = delta::Rings {
+            history: self.zeros(shape.slots * shape.history(), shape.channels())?,
+            planes: self.zeros(shape.slots * shape.planes, shape.value_width() * shape.head_size)?,
+        };
+        Ok(State { id: push(&mut self.memory.states, rings), shape })
+    }
+
     fn write(&mut self, buffer: Floats, values: &[f32]) -> Result<()> {
         buffer.check_transfer("write", values.len())?;
         self.memory.floats[buffer.id][..values.len()].copy_from_slice(values);
@@ -174,6 +187,7 @@ impl Memory {
                 Op::Gate { input, gate, up, output, rows } => self.gate(input, [gate, up], output, rows),
                 Op::Accumulate { input, matrix, output, rows } => self.accumulate(input, matrix, output, rows),
                 Op::Attention(ref op) => self.attention(spans, op, &mut angles),
+                Op::Delta(ref op) => self.delta(spans, op),
                 Op::Gather { input, ref picks, output } => self.gather(input, picks, output),
             }
         }

@@ -165,6 +165,10 @@ impl<R: Runtime> Device for Gpu<R> {
         Ok(Cache { id: self.allocate(shape.slots, slot_bytes(shape.keys) + slot_bytes(shape.values))?, shape })
     }
 
+    fn state(&mut self, _: crate::device::StateShape) -> Result<crate::device::State> {
+        Err(Error::Unsupported("Gated DeltaNet on a GPU".into()))
+    }
+
     fn write(&mut self, buffer: Floats, values: &[f32]) -> Result<()> {
         buffer.check_transfer("write", values.len())?;
         if values.is_empty() { Ok(()) } else { self.runtime.upload(buffer.id as u64, bytemuck::cast_slice(values)) }

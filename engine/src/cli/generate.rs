@@ -1,0 +1,185 @@
+//! The options that `run` and `serve` share: the context, sampling and drafts.
+
+use std::path::{Path, PathBuf};
+
+use lf_engine::draft::{Chain, DraftSettings, Drafter, ModelDrafter, NgramDrafter};
+use lf_engine::gguf::Gguf;
+use lf_engine::model::{Config, Model, Options};
+use lf_engine::sampling::Sampling;
+use lf_engine::scheduler::{Listener, Scheduler};
+use lf_engine::text::Tokenizer;
+use lf_engine::{Error, Result};
+
+use super::count;
+use super::model::ModelArgs;
+
+/// A slot's context where the user does not say, if the model's own is no shorter.
+const DEFAULT_CONTEXT: usize = 8192;
+
+#[derive(clap::Args)]
+pub struct GenerateArgs {
+    #[command(flatten)]
+    pub model: ModelArgs,
+    /// The context, shared evenly by the slots; 0 gives each the model's own [default: up to 8192 each]
+    #[arg(short, long, value_parser = count())]
+    ctx_size: Option<usize>,
+    /// The most tokens in a reply; -1 for as many as fit
+    #[arg(short, long, default_value = "-1", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..))]
+    n_predict: i64,
+    #[command(flatten)]
+    sampling: SamplingArgs,
+    #[command(flatten)]
+    draft: DraftArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Sampling")]
+struct SamplingArgs {
+    /// 0 always takes the likeliest token
+    #[arg(long, default_value_t = Sampling::DEFAULT.temperature)]
+    temp: f32,
+    /// 0 keeps all tokens
+    #[arg(long, default_value_t = Sampling::DEFAULT.top_k)]
+    top_k: usize,
+    #[arg(long, default_value_t = Sampling::DEFAULT.top_p)]
+    top_p: f32,
+    #[arg(long, default_value_t = Sampling::DEFAULT.min_p)]
+    min_p: f32,
+    #[arg(long, default_value_t = Sampling::DEFAULT.repeat_penalty)]
+    repeat_penalty: f32,
+    #[arg(long, default_value_t = Sampling::DEFAULT.presence_penalty, allow_negative_numbers = true)]
+    presence_penalty: f32,
+    #[arg(long, default_value_t = Sampling::DEFAULT.frequency_penalty, allow_negative_numbers = true)]
+    frequency_penalty: f32,
+    /// -1 for a random one
+    #[arg(short, long, default_value = "-1", allow_negative_numbers = true)]
+    seed: i64,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Speculative decoding")]
+struct DraftArgs {
+    /// (-md) A smaller model with the same vocabulary
+    #[arg(long, alias = "md")]
+    model_draft: Option<PathBuf>,
+    /// Drafters, in order of preference [default: draft-simple with -md, else none]
+    #[arg(long, value_delimiter = ',')]
+    spec_type: Vec<SpecType>,
+    /// The most tokens in a draft
+    #[arg(long, default_value = "3", value_parser = count().range(0..=63))]
+    spec_draft_n_max: usize,
+    /// End a draft where the draft model's likeliest token has less than this probability
+    #[arg(long, default_value = "0")]
+    spec_draft_p_min: f32,
+    #[arg(long, default_value = "greedy")]
+    spec_draft_sampling: DraftSampling,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum SpecType {
+    None,
+    /// The model given with -md
+    DraftSimple,
+    /// Lookup in the sequence's own tokens
+    NgramSimple,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum DraftSampling {
+    /// The draft model's likeliest token
+    Greedy,
+    /// A sample, verified by rejection sampling
+    Probabilistic,
+}
+
+impl GenerateArgs {
+    pub fn max_tokens(&self) -> usize {
+        self.n_predict.try_into().unwrap_or(usize::MAX)
+    }
+
+    pub fn sampling(&self) -> Result<Sampling> {
+        let args = &self.sampling;
+        let sampling = Sampling {
+            temperature: args.temp,
+            top_k: args.top_k,
+            top_p: args.top_p,
+            min_p: args.min_p,
+            repeat_penalty: args.repeat_penalty,
+            presence_penalty: args.presence_penalty,
+            frequency_penalty: args.frequency_penalty,
+            seed: (args.seed != -1).then_some(args.seed.cast_unsigned()),
+        };
+        sampling.check().map(|()| sampling)
+    }
+
+    /// The context of each of `slots`.
+    pub fn context(&self, config: &Config, slots: usize) -> Result<usize> {
+        match self.ctx_size {
+            None => Ok(config.context.min(DEFAULT_CONTEXT)),
+            Some(0) => Ok(config.context),
+            Some(total) if total < slots => Err(Error::Input(format!("-c {total} is too small for {slots} slots"))),
+            Some(total) => Ok(total / slots),
+        }
+    }
+
+    pub fn load<L: Listener>(&self, gguf: &Gguf, tokenizer: &Tokenizer, slots: usize) -> Result<Scheduler<L>> {
+        let config = Config::read(gguf)?;
+        let options = self.model.options(slots, self.context(&config, slots)?);
+        if options.positions > config.context {
+            eprintln!(
+                "warning: the model was trained for a context of {}, less than {}",
+                config.context, options.positions
+            );
+        }
+        let drafter = self.drafter(&config, tokenizer, options)?;
+        let model = Model::load(gguf, self.model.device.open()?, options.with_drafts(drafter.longest()))?;
+        Ok(Scheduler::new(model, drafter))
+    }
+
+    fn drafter(&self, target: &Config, tokenizer: &Tokenizer, options: Options) -> Result<Box<dyn Drafter>> {
+        let DraftArgs { model_draft, spec_type, .. } = &self.draft;
+        let types =
+            if spec_type.is_empty() && model_draft.is_some() { &[SpecType::DraftSimple] } else { &spec_type[..] };
+        if types.contains(&SpecType::DraftSimple) != model_draft.is_some() {
+            return Err(Error::Input("-md and draft-simple in --spec-type need each other".into()));
+        }
+        let mut drafters: Vec<Box<dyn Drafter>> = Vec::new();
+        for kind in types {
+            match (kind, model_draft) {
+                (SpecType::NgramSimple, _) => {
+                    drafters.push(Box::new(NgramDrafter { longest: self.draft.spec_draft_n_max }))
+                }
+                (SpecType::DraftSimple, Some(path)) => {
+                    drafters.push(Box::new(self.model_drafter(path, target, tokenizer, options)?))
+                }
+                _ => {}
+            }
+        }
+        Ok(Box::new(Chain::new(drafters)))
+    }
+
+    fn model_drafter(
+        &self,
+        path: &Path,
+        target: &Config,
+        tokenizer: &Tokenizer,
+        options: Options,
+    ) -> Result<ModelDrafter> {
+        let settings = DraftSettings {
+            longest: self.draft.spec_draft_n_max,
+            min_probability: self.draft.spec_draft_p_min,
+            sampled: self.draft.spec_draft_sampling == DraftSampling::Probabilistic,
+        };
+        if !(0.0..=1.0).contains(&settings.min_probability) {
+            return Err(Error::Input("--spec-draft-p-min must be from 0 to 1".into()));
+        }
+        let gguf = Gguf::open(path)?;
+        if let Some(token) = Tokenizer::read(&gguf)?.first_difference(tokenizer) {
+            return Err(
+                gguf.error(format_args!("it cannot draft for the model: their vocabularies differ at token {token}"))
+            );
+        }
+        let options = Options { rollback: settings.longest, ..options.with_drafts(0) };
+        Ok(ModelDrafter::new(Model::load(&gguf, self.model.device.open()?, options)?, target.vocabulary, settings))
+    }
+}

@@ -1,0 +1,168 @@
+//! `lf-engine run`: answers one prompt, or chats.
+
+use std::io::{IsTerminal, Write, stderr, stdin, stdout};
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+
+use lf_engine::gguf::Gguf;
+use lf_engine::model::{Config, Token};
+use lf_engine::scheduler::{Listener, Request, Scheduler, Summary};
+use lf_engine::text::{ChatTemplate, Message, Piece, Reply, Tokenizer};
+use lf_engine::{Error, Result};
+
+use super::generate::GenerateArgs;
+use super::read_text;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The message to answer; with none, each line of the input is a turn of a chat
+    #[arg(short, long, group = "text", allow_hyphen_values = true)]
+    prompt: Option<String>,
+    /// Read the prompt from a file
+    #[arg(short, long, group = "text")]
+    file: Option<PathBuf>,
+    /// (-sys) The system message
+    #[arg(long, alias = "sys")]
+    system_prompt: Option<String>,
+    /// Continue the prompt as it is, with no chat template
+    #[arg(long, requires = "text", conflicts_with = "system_prompt")]
+    raw: bool,
+    /// End the reply before this text; may be repeated
+    #[arg(long, value_name = "TEXT")]
+    stop: Vec<String>,
+    /// Go on past the model's end of turn
+    #[arg(long)]
+    ignore_eos: bool,
+    /// Print the prompt's token ids, and generate nothing
+    #[arg(long, requires = "text")]
+    print_tokens: bool,
+    #[command(flatten)]
+    generate: GenerateArgs,
+}
+
+struct Session<'a> {
+    args: &'a Args,
+    tokenizer: &'a Tokenizer,
+    /// None for raw text.
+    template: Option<ChatTemplate>,
+    messages: Vec<Message>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let gguf = Gguf::open(&args.generate.model.model)?;
+    let config = Config::read(&gguf)?;
+    let tokenizer = Tokenizer::read(&gguf)?;
+    let mut session = Session {
+        args,
+        tokenizer: &tokenizer,
+        template: (!args.raw).then(|| ChatTemplate::read(&gguf, &tokenizer)).transpose()?,
+        messages: args.system_prompt.iter().map(|text| Message::new("system", text)).collect(),
+    };
+    let Some(prompt) = args.file.as_deref().map(read_text).transpose()?.or_else(|| args.prompt.clone()) else {
+        return session.chat(&mut args.generate.load(&gguf, &tokenizer, 1)?);
+    };
+    let (request, printer) = session.turn(&prompt)?;
+    if args.print_tokens {
+        return Ok(writeln!(stdout(), "{:?}", request.prompt)?);
+    }
+    request.check(config.vocabulary, args.generate.context(&config, 1)?)?;
+    let summary = session.answer(&mut args.generate.load(&gguf, &tokenizer, 1)?, request, printer)?;
+    eprintln!("{}", describe(&summary));
+    Ok(())
+}
+
+impl<'a> Session<'a> {
+    fn chat(&mut self, scheduler: &mut Scheduler<Printer<'a>>) -> Result<()> {
+        loop {
+            if stdin().is_terminal() {
+                eprint!("> ");
+            }
+            let Some(line) = stdin().lines().next().transpose()? else { return Ok(()) };
+            let line = line.trim_start_matches('\u{feff}');
+            if !line.trim().is_empty() {
+                let (request, printer) = self.turn(line)?;
+                self.answer(scheduler, request, printer)?;
+            }
+        }
+    }
+
+    /// Adds the user's turn, and prepares the reply to it.
+    fn turn(&mut self, text: &str) -> Result<(Request, Printer<'a>)> {
+        self.messages.push(Message::new("user", text));
+        let stops = self.args.stop.clone();
+        let (reply, prompt) = match &self.template {
+            Some(template) => {
+                let prompt = template.render(&self.messages, serde_json::Map::new())?;
+                (Reply::chat(&prompt, stops), prompt)
+            }
+            None => (Reply::raw(stops), text.into()),
+        };
+        let request = Request {
+            prompt: self.tokenizer.encode(&prompt)?,
+            max_tokens: self.args.generate.max_tokens(),
+            sampling: self.args.generate.sampling()?,
+            ends: if self.args.ignore_eos { Vec::new() } else { self.tokenizer.turn_ends.clone() },
+            reuse: true,
+        };
+        Ok((request, Printer { tokenizer: self.tokenizer, reply, whole: Piece::default(), failure: None }))
+    }
+
+    fn answer(
+        &mut self,
+        scheduler: &mut Scheduler<Printer<'a>>,
+        request: Request,
+        printer: Printer<'a>,
+    ) -> Result<Summary> {
+        let limit = request.max_tokens;
+        let (mut printer, summary) = scheduler.complete(request, printer)?;
+        let rest = printer.reply.finish();
+        printer.failure.take().map_or_else(|| printer.print(&rest), Err)?;
+        writeln!(stdout())?;
+        if summary.cut && summary.reply_tokens < limit {
+            eprintln!("warning: the reply was cut, because the context is full; raise -c");
+        }
+        let Piece { reasoning, content } = printer.whole;
+        let reasoning_content = Some(reasoning).filter(|reasoning| !reasoning.is_empty());
+        self.messages.push(Message { role: "assistant".into(), content, reasoning_content });
+        Ok(summary)
+    }
+}
+
+/// Streams a reply's content to the output, and its reasoning to the error stream.
+struct Printer<'a> {
+    tokenizer: &'a Tokenizer,
+    reply: Reply,
+    whole: Piece,
+    failure: Option<Error>,
+}
+
+impl Printer<'_> {
+    fn print(&mut self, piece: &Piece) -> Result<()> {
+        write!(stderr(), "{}", piece.reasoning)?;
+        if !piece.content.is_empty() && self.whole.content.is_empty() && !self.whole.reasoning.is_empty() {
+            writeln!(stderr(), "\n")?;
+        }
+        self.whole.append(piece);
+        write!(stdout(), "{}", piece.content)?;
+        Ok(stdout().flush()?)
+    }
+}
+
+impl Listener for Printer<'_> {
+    fn token(&mut self, token: Token) -> ControlFlow<()> {
+        let piece = self.reply.push(self.tokenizer.bytes(token));
+        self.failure = self.print(&piece).err();
+        if self.reply.stopped() || self.failure.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+}
+
+fn describe(summary: &Summary) -> String {
+    let Summary { prompt_tokens, reply_tokens, drafted, accepted, passes, draft_passes, .. } = summary;
+    let [prompt_rate, reply_rate] = summary.rates();
+    let rates =
+        format!("prompt: {prompt_tokens} tokens, {prompt_rate:.1}/s; reply: {reply_tokens} tokens, {reply_rate:.1}/s");
+    match drafted {
+        0 => rates,
+        _ => format!("{rates}; drafts: {accepted} of {drafted} accepted, {passes} passes, {draft_passes} draft passes"),
+    }
+}

@@ -1,0 +1,202 @@
+//! The JSON of a completion request.
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::Settings;
+use crate::model::Token;
+use crate::sampling::Sampling;
+use crate::scheduler::Request;
+use crate::text::{Message, Reply};
+use crate::{Error, Result};
+
+const MAX_STOPS: usize = 32;
+const MAX_STOP_BYTES: usize = 256;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Endpoint {
+    Chat,
+    Text,
+}
+
+/// Fields that are not here are ignored, except those of [`Unsupported`].
+#[derive(Deserialize)]
+#[serde(expecting = "a JSON object")]
+pub struct Body {
+    messages: Option<Vec<Turn>>,
+    prompt: Option<Prompt>,
+    chat_template_kwargs: Option<Map<String, Value>>,
+    pub stream: Option<bool>,
+    pub stream_options: Option<StreamOptions>,
+    max_tokens: Option<i64>,
+    max_completion_tokens: Option<i64>,
+    stop: Option<Stop>,
+    ignore_eos: Option<bool>,
+    cache_prompt: Option<bool>,
+    temperature: Option<f32>,
+    top_k: Option<i64>,
+    top_p: Option<f32>,
+    min_p: Option<f32>,
+    repeat_penalty: Option<f32>,
+    presence_penalty: Option<f32>,
+    frequency_penalty: Option<f32>,
+    seed: Option<i64>,
+}
+
+#[derive(Deserialize)]
+pub struct StreamOptions {
+    pub include_usage: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct Turn {
+    role: String,
+    content: Option<Content>,
+    reasoning_content: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a string, or a list of text parts")]
+enum Content {
+    Text(String),
+    Parts(Vec<Part>),
+}
+
+#[derive(Deserialize)]
+struct Part {
+    text: String,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected one string, or a list of token ids")]
+enum Prompt {
+    Text(String),
+    Listed([String; 1]),
+    Tokens(Vec<Token>),
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a string, or a list of strings")]
+enum Stop {
+    One(String),
+    Many(Vec<String>),
+}
+
+/// Fields that would change the reply, and so cannot be ignored.
+#[derive(Deserialize, serde::Serialize)]
+struct Unsupported {
+    n: Option<Value>,
+    best_of: Option<Value>,
+    echo: Option<Value>,
+    suffix: Option<Value>,
+    logprobs: Option<Value>,
+    logit_bias: Option<Value>,
+    tools: Option<Value>,
+    functions: Option<Value>,
+    response_format: Option<Value>,
+    grammar: Option<Value>,
+    json_schema: Option<Value>,
+}
+
+impl Unsupported {
+    fn check(&self) -> Result<()> {
+        let harmless = [json!(null), json!(false), json!(""), json!([]), json!({}), json!({"type": "text"})];
+        for (name, value) in json!(self).as_object().into_iter().flatten() {
+            if !(harmless.contains(value) || (matches!(name.as_str(), "n" | "best_of") && *value == 1)) {
+                return Err(Error::Unsupported(format!("this value of the field {name}")));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn from_json<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    let parsed = axum::Json::from_bytes(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes));
+    parsed.map(|json| json.0).map_err(|rejection| Error::Input(rejection.body_text()))
+}
+
+impl Body {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let body = from_json(bytes)?;
+        from_json::<Unsupported>(bytes)?.check()?;
+        Ok(body)
+    }
+
+    pub fn resolve(&self, endpoint: Endpoint, settings: &Settings) -> Result<(Request, Reply)> {
+        let (tokenizer, stops) = (&settings.tokenizer, self.stops()?);
+        let (prompt, reply) = match (endpoint, &self.prompt) {
+            (Endpoint::Chat, _) => {
+                let text = self.render(settings)?;
+                (tokenizer.encode(&text)?, Reply::chat(&text, stops))
+            }
+            (_, Some(Prompt::Text(text) | Prompt::Listed([text]))) => (tokenizer.encode(text)?, Reply::raw(stops)),
+            (_, Some(Prompt::Tokens(tokens))) => (tokens.clone(), Reply::raw(stops)),
+            (_, None) => return Err(Error::Input("the field prompt is missing".into())),
+        };
+        let max_tokens = match self.max_completion_tokens.or(self.max_tokens) {
+            None | Some(-1) => usize::MAX,
+            Some(limit) => limit.try_into().unwrap_or(0),
+        };
+        let request = Request {
+            prompt,
+            max_tokens: max_tokens.min(settings.max_tokens),
+            sampling: self.sampling(settings.sampling),
+            ends: if self.ignore_eos == Some(true) { Vec::new() } else { tokenizer.turn_ends.clone() },
+            reuse: self.cache_prompt != Some(false),
+        };
+        Ok((request, reply))
+    }
+
+    fn render(&self, settings: &Settings) -> Result<String> {
+        let Some(template) = &settings.template else {
+            return Err(Error::Input("the model has no usable chat template; use /v1/completions".into()));
+        };
+        let messages: Vec<_> = self.messages.iter().flatten().map(Turn::message).collect::<Result<_>>()?;
+        if messages.is_empty() {
+            return Err(Error::Input("the field messages is missing or empty".into()));
+        }
+        template.render(&messages, self.chat_template_kwargs.clone().unwrap_or_default())
+    }
+
+    fn stops(&self) -> Result<Vec<String>> {
+        let stops = match &self.stop {
+            None => &[][..],
+            Some(Stop::One(stop)) => std::slice::from_ref(stop),
+            Some(Stop::Many(stops)) => stops,
+        };
+        if stops.len() > MAX_STOPS || stops.iter().any(|stop| stop.len() > MAX_STOP_BYTES) {
+            return Err(Error::Input(format!("stop takes up to {MAX_STOPS} strings of up to {MAX_STOP_BYTES} bytes")));
+        }
+        Ok(stops.to_vec())
+    }
+
+    fn sampling(&self, defaults: Sampling) -> Sampling {
+        Sampling {
+            temperature: self.temperature.unwrap_or(defaults.temperature),
+            top_k: self.top_k.map_or(defaults.top_k, |k| k.try_into().unwrap_or(0)),
+            top_p: self.top_p.unwrap_or(defaults.top_p),
+            min_p: self.min_p.unwrap_or(defaults.min_p),
+            repeat_penalty: self.repeat_penalty.unwrap_or(defaults.repeat_penalty),
+            presence_penalty: self.presence_penalty.unwrap_or(defaults.presence_penalty),
+            frequency_penalty: self.frequency_penalty.unwrap_or(defaults.frequency_penalty),
+            seed: self.seed.map_or(defaults.seed, |seed| (seed != -1).then_some(seed.cast_unsigned())),
+        }
+    }
+}
+
+impl Turn {
+    fn message(&self) -> Result<Message> {
+        let role = match self.role.as_str() {
+            "developer" => "system",
+            role @ ("system" | "user" | "assistant" | "tool") => role,
+            _ => return Err(Error::Input("a role must be system, developer, user, assistant or tool".into())),
+        };
+        let content = match &self.content {
+            Some(Content::Text(text)) => text.clone(),
+            Some(Content::Parts(parts)) => parts.iter().map(|part| &*part.text).collect::<Vec<_>>().join("\n"),
+            None if role == "assistant" => String::new(),
+            None => return Err(Error::Input(format!("a {role} message has no content"))),
+        };
+        Ok(Message { role: role.into(), content, reasoning_content: self.reasoning_content.clone() })
+    }
+}
