@@ -1,1 +1,389 @@
-//! Release archives.
+//! Releases: archives that are the same bytes whoever makes them, and what describes them.
+
+pub mod ci;
+mod contents;
+mod documents;
+mod inspect;
+mod patches;
+mod verify;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use serde::{Deserialize, Serialize};
+
+pub use verify::{Difference, Verdict, verify};
+
+use self::contents::{Contents, Format};
+use crate::build::{Artifact, Builder, Built};
+use crate::digest::{Sha256, TreeId};
+use crate::files::{self, Guard};
+use crate::manifest::Os;
+use crate::recipe::{DEFAULT_EPOCH, Recipe};
+use crate::selection::{Request, Selection};
+use crate::set::Set;
+use crate::{Error, Result, ResultExt};
+
+/// The set's folder for releases.
+pub const FOLDER: &str = "dist";
+const SUMS: &str = "SHA256SUMS";
+const ORIGIN: &str = "build-info.json";
+const SWITCHES: &str = "SWITCHES.md";
+
+/// Makes a set's archives in `folder`.
+pub struct Packager<'a> {
+    pub builder: Builder<'a>,
+    pub folder: PathBuf,
+}
+
+/// One target's archive, with its provenance and SBOM.
+#[derive(Debug, Serialize)]
+pub struct Packaged {
+    pub artifacts: Vec<Artifact>,
+    /// Why the archive's binaries were not run, if they were not.
+    pub smoke_skipped: Option<String>,
+}
+
+/// The file in each archive that says how to make it again.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Origin {
+    lfpatch: String,
+    name: String,
+    version: String,
+    /// `None` for the archive of patches.
+    target: Option<String>,
+    selection: Request,
+    tree: TreeId,
+    tools: BTreeMap<String, String>,
+    files: BTreeMap<String, Sha256>,
+}
+
+impl Packager<'_> {
+    /// Builds, checks and packs one target.
+    pub fn target(&self, recipe: &Recipe, request: &Request) -> Result<Packaged> {
+        self.try_target(recipe, request)
+            .context(|| format!("cannot package {}", recipe.target))
+    }
+
+    fn try_target(&self, recipe: &Recipe, request: &Request) -> Result<Packaged> {
+        let set = self.builder.set;
+        let selection = self.builder.select(recipe, locked(request)?)?;
+        let built = self.builder.build(recipe, request)?;
+        let mut contents = self.common_contents(&selection)?;
+        add_build(&mut contents, recipe, &built)?;
+        inspect::binaries(&contents, recipe, &self.builder)?;
+        let origin = self.seal(&mut contents, request, &selection, built.tree, Some(&built))?;
+
+        let stem = self.stem(request, &selection, &recipe.target);
+        let format = if recipe.platform().os() == Os::Windows {
+            Format::Zip
+        } else {
+            Format::TarGz
+        };
+        let bytes = contents.pack(format, &stem, recipe.epoch())?;
+        let smoke_skipped = self.smoke_test(recipe, &built, format, &bytes, &stem)?;
+        let archive = self.write(&format!("{stem}.{}", format.extension()), &bytes)?;
+        let release = documents::Release {
+            set,
+            selection: &selection,
+            built: &built,
+            origin: &origin,
+            archive: &archive,
+        };
+        let provenance = self.write(
+            &format!("{stem}.intoto.json"),
+            &json_file(&release.provenance()?)?,
+        )?;
+        let sbom = self.write(&format!("{stem}.cdx.json"), &json_file(&release.sbom()?)?)?;
+        Ok(Packaged {
+            artifacts: vec![archive, provenance, sbom],
+            smoke_skipped,
+        })
+    }
+
+    /// Packs the selected patches with a quilt `series`, for people without lfpatch.
+    pub fn patches(&self, request: &Request) -> Result<Artifact> {
+        let set = self.builder.set;
+        let selection = set.select(locked(request)?)?;
+        let tree = set.tree(&selection)?.id()?;
+        let mut contents = self.common_contents(&selection)?;
+        patches::add_series(&mut contents, set, &selection, tree)?;
+        self.seal(&mut contents, request, &selection, tree, None)?;
+        let stem = self.stem(request, &selection, "patches");
+        self.write(
+            &format!("{stem}.tar.gz"),
+            &contents.pack(Format::TarGz, &stem, DEFAULT_EPOCH)?,
+        )
+    }
+
+    /// Writes `SHA256SUMS` for every file of this version in the folder, whichever run made it.
+    pub fn sums(&self) -> Result<Artifact> {
+        let set = self.builder.set;
+        let _guard = Guard::acquire(
+            &self.builder.folder.join(".sums.lock"),
+            &*set.context.progress,
+        )?;
+        let start = file_name(&[&set.manifest.name, &set.manifest.version, ""]);
+        let mut lines = BTreeMap::new();
+        for entry in fs_err::read_dir(&self.folder)? {
+            let entry = entry?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if name.starts_with(&start) && entry.path().is_file() {
+                lines.insert(
+                    name.clone(),
+                    format!("{}  {name}\n", Sha256::of_file(&entry.path())?),
+                );
+            }
+        }
+        self.write(SUMS, lines.into_values().collect::<String>().as_bytes())
+    }
+
+    fn common_contents(&self, selection: &Selection) -> Result<Contents> {
+        let set = self.builder.set;
+        let mut contents = Contents::default();
+        for name in license_files(&set.root)? {
+            contents.add(name.to_string_lossy(), fs_err::read(set.root.join(&name))?);
+        }
+        if let Some(switches) = files::optional(fs_err::read(set.root.join(SWITCHES)))? {
+            contents.add(SWITCHES, switches);
+        }
+        contents.add("PATCHES.md", patches::list(set, selection));
+        Ok(contents)
+    }
+
+    /// Adds the file that lists all the others.
+    fn seal(
+        &self,
+        contents: &mut Contents,
+        request: &Request,
+        selection: &Selection,
+        tree: TreeId,
+        built: Option<&Built>,
+    ) -> Result<Origin> {
+        let manifest = &self.builder.set.manifest;
+        let origin = Origin {
+            lfpatch: env!("CARGO_PKG_VERSION").into(),
+            name: manifest.name.clone(),
+            version: manifest.version.clone(),
+            target: built.map(|built| built.target.clone()),
+            selection: Request {
+                release: Some(selection.release.name.clone()),
+                os: Some(selection.os),
+                ..request.clone()
+            },
+            tree,
+            tools: built
+                .map(|built| built.record.tools.clone())
+                .unwrap_or_default(),
+            files: contents
+                .files()
+                .map(|(path, bytes)| (path.to_owned(), Sha256::of(bytes)))
+                .collect(),
+        };
+        contents.add(ORIGIN, json_file(&origin)?);
+        Ok(origin)
+    }
+
+    /// `NAME-VERSION[-RELEASE]-WHAT`, with the selection's name if it is not a release's usual one.
+    fn stem(&self, request: &Request, selection: &Selection, what: &str) -> String {
+        let manifest = &self.builder.set.manifest;
+        let usual = request.with.is_empty() && request.without.is_empty() && !request.unpatched;
+        let middle = match usual {
+            true => (manifest.releases.len() > 1).then(|| selection.release.name.clone()),
+            false => Some(selection.name()),
+        };
+        let parts = [
+            Some(manifest.name.as_str()),
+            Some(&manifest.version),
+            middle.as_deref(),
+            Some(what),
+        ];
+        file_name(&parts.into_iter().flatten().collect::<Vec<_>>())
+    }
+
+    /// Runs the recipe's `smoke` commands on the archive as a user would unpack it, with no
+    /// toolchain in sight. Returns why it could not, if it could not.
+    fn smoke_test(
+        &self,
+        recipe: &Recipe,
+        built: &Built,
+        format: Format,
+        archive: &[u8],
+        stem: &str,
+    ) -> Result<Option<String>> {
+        if recipe.package.smoke.is_empty() {
+            return Ok(Some(
+                "the recipe has no `smoke` command under [package]".into(),
+            ));
+        }
+        let folder = tempfile::tempdir_in(&self.builder.folder)?;
+        format.unpack(archive, folder.path())?;
+        let top = folder.path().join(stem);
+        for words in &recipe.package.smoke {
+            let name = built
+                .binary(Some(&words[0]))?
+                .file_name()
+                .expect("an output has a name");
+            let mut command = match built.command(&top.join("bin").join(name)) {
+                Ok(command) => command,
+                Err(error) => return Ok(Some(error.message().to_owned())),
+            };
+            command
+                .args(&words[1..])
+                .current_dir(&top)
+                .env_clear()
+                .env("PATH", "/usr/bin:/bin")
+                .stdin(Stdio::null());
+            let output = command
+                .output()
+                .context(|| format!("cannot start {} for the smoke test", words[0]))?;
+            if !output.status.success() {
+                let shown =
+                    String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+                return Err(Error::failed(format!(
+                    "the smoke test `{}` ended with {}",
+                    words.join(" "),
+                    output.status
+                ))
+                .with_detail(shown));
+            }
+        }
+        Ok(None)
+    }
+
+    fn write(&self, name: &str, bytes: &[u8]) -> Result<Artifact> {
+        let path = self.folder.join(name);
+        files::write_if_changed(&path, bytes)?;
+        Ok(Artifact {
+            path,
+            sha256: Sha256::of(bytes),
+        })
+    }
+}
+
+/// Adds the binaries, and the licences of the tree and of the crates compiled into them.
+fn add_build(contents: &mut Contents, recipe: &Recipe, built: &Built) -> Result<()> {
+    for (output, artifact) in built.record.outputs.iter().zip(&built.artifacts) {
+        let bytes = fs_err::read(&artifact.path)?;
+        if Sha256::of(&bytes) != output.sha256 {
+            return Err(Error::failed(format!(
+                "{} changed after it was built",
+                artifact.path.display()
+            ))
+            .hint("run `lfpatch clean`"));
+        }
+        contents.add(format!("{}{}", contents::BIN, output.name), bytes);
+    }
+    let at_top = license_files(&built.source)?
+        .into_iter()
+        .map(|name| name.to_string_lossy().into_owned());
+    for name in at_top.chain(recipe.package.licenses.iter().cloned()) {
+        if !Path::new(&name)
+            .components()
+            .all(|part| matches!(part, std::path::Component::Normal(_)))
+        {
+            return Err(Error::invalid(format!(
+                "the licence `{name}` is not a plain path inside the tree"
+            )));
+        }
+        contents.add(
+            format!("licenses/{name}"),
+            fs_err::read(built.source.join(&name))?,
+        );
+    }
+    for component in &built.record.components {
+        let folder = format!("{}-{}", component.name, component.version);
+        for name in license_files(&built.licenses.join(&folder))? {
+            contents.add(
+                format!("licenses/{folder}/{}", name.display()),
+                fs_err::read(built.licenses.join(&folder).join(&name))?,
+            );
+        }
+    }
+    Ok(())
+}
+
+/// The names of the licence files at the top of `folder`.
+pub(crate) fn license_files(folder: &Path) -> Result<Vec<OsString>> {
+    let mut names = Vec::new();
+    for entry in files::optional(fs_err::read_dir(folder))?
+        .into_iter()
+        .flatten()
+    {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().to_uppercase();
+        if [
+            "LICENSE",
+            "LICENCE",
+            "UNLICENSE",
+            "COPYING",
+            "COPYRIGHT",
+            "NOTICE",
+        ]
+        .iter()
+        .any(|start| name.starts_with(start))
+            && entry.path().is_file()
+        {
+            names.push(entry.file_name());
+        }
+    }
+    Ok(names)
+}
+
+/// Refuses a release whose tag is not the manifest's version, with or without a `v`. With no
+/// `tag` given, the version tags on the checked-out commit are held to that.
+pub fn check_tag(set: &Set, tag: Option<&str>) -> Result<()> {
+    let is_version = |tag: &String| {
+        tag.strip_prefix('v')
+            .unwrap_or(tag)
+            .starts_with(|first: char| first.is_ascii_digit())
+    };
+    let tags = match tag {
+        Some(tag) => vec![tag.to_owned()],
+        None => crate::git::tags_at_head(&set.root)?
+            .into_iter()
+            .filter(is_version)
+            .collect(),
+    };
+    let version = &set.manifest.version;
+    if tags.is_empty()
+        || tags
+            .iter()
+            .any(|tag| tag == version || tag.strip_prefix('v') == Some(version))
+    {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "the tag {} is not the manifest's version, {version}",
+        tags.join(", ")
+    ))
+    .hint(format!("tag the release v{version}, or change `version`")))
+}
+
+fn locked(request: &Request) -> Result<&Request> {
+    match request.unlocked {
+        true => Err(
+            Error::invalid("a package is only made from what the lock records")
+                .hint("run `lfpatch lock`, and leave out --unlocked"),
+        ),
+        false => Ok(request),
+    }
+}
+
+/// Joins `parts` into a name that every file system, shell and `sha256sum` takes as it is.
+fn file_name(parts: &[&str]) -> String {
+    let name = parts.join("-");
+    let plain = |(index, letter): (usize, char)| {
+        letter.is_alphanumeric() || (index > 0 && "._+-".contains(letter))
+    };
+    name.char_indices()
+        .map(|found| if plain(found) { found.1 } else { '_' })
+        .collect()
+}
+
+fn json_file(value: &impl Serialize) -> Result<Vec<u8>> {
+    Ok((serde_json::to_string_pretty(value)? + "\n").into_bytes())
+}

@@ -1,0 +1,225 @@
+//! Recipes of kind `cargo`.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use toml::{Table, Value};
+
+use super::environment::tool_home;
+use super::log::Log;
+use super::store::{Component, Dependency};
+use super::workshop::Workshop;
+use crate::recipe::Recipe;
+use crate::toml_file::TomlFile;
+use crate::{Result, files};
+
+/// The parts of the user's cargo configuration that say where crates come from.
+const KEPT_SETTINGS: [&str; 5] = ["source", "registry", "registries", "http", "net"];
+const TREE_CONFIG: &str = ".cargo/config.toml";
+
+pub(super) fn complete_environment(workshop: &mut Workshop) -> Result<()> {
+    let (job, recipe) = (workshop.job, workshop.job.recipe);
+    workshop.set(
+        "CARGO_HOME",
+        private_home(&job.builder.set.context.cache.folder("toolchains/cargo")?)?,
+    );
+    workshop.set("CARGO_TARGET_DIR", workshop.out.clone());
+    workshop.set("CARGO_ENCODED_RUSTFLAGS", rustflags(workshop)?.join("\x1f"));
+    // Lets the `cc` crate read the quoted paths in CFLAGS.
+    workshop.set("CC_SHELL_ESCAPED_FLAGS", "1");
+    for platform in [crate::recipe::Platform::host(), recipe.platform()] {
+        let triple = platform.to_string().replace('-', "_");
+        for (name, program) in job.tools.gnu_tools(&platform) {
+            if name == "CC" && !recipe.env.contains_key(&target_setting(&triple, "LINKER")) {
+                workshop.set(&target_setting(&triple, "LINKER"), &program);
+            }
+            if !platform.is_native() {
+                workshop
+                    .environment
+                    .entry(format!("{name}_{triple}"))
+                    .or_insert(program.into());
+            }
+        }
+    }
+    if let Some(triple) = &recipe.triple {
+        workshop.set("CARGO_BUILD_TARGET", triple.to_string());
+        if let Some(runner) = job.runner()?.filter(|runner| !runner.is_empty()) {
+            workshop.set(
+                &target_setting(&triple.to_string(), "RUNNER"),
+                runner.join(" "),
+            );
+        }
+    }
+    if !recipe.cargo.build_std.is_empty() {
+        workshop.set("RUSTC_BOOTSTRAP", "1");
+        workshop.set("CARGO_UNSTABLE_BUILD_STD", recipe.cargo.build_std.join(","));
+    }
+    Ok(())
+}
+
+fn target_setting(triple: &str, key: &str) -> String {
+    format!(
+        "CARGO_TARGET_{}_{key}",
+        triple.replace('-', "_").to_uppercase()
+    )
+}
+
+/// Makes `home` a cargo home with the user's registry settings, and none of their profiles,
+/// flags or linkers.
+fn private_home(home: &Path) -> Result<PathBuf> {
+    let theirs =
+        tool_home("CARGO_HOME", ".cargo").map(|theirs| read_table(&theirs.join("config.toml")));
+    let mut config = theirs.transpose()?.unwrap_or_default();
+    config.retain(|key, _| KEPT_SETTINGS.contains(&key));
+    let path = home.join("config.toml");
+    if files::write_if_changed(&path, toml::to_string(&config)?)? {
+        // A proxy's address or a registry's token may be secret.
+        #[cfg(unix)]
+        fs_err::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+    }
+    Ok(home.to_owned())
+}
+
+fn read_table(path: &Path) -> Result<Table> {
+    match path.is_file() {
+        true => TomlFile::read(path, path.display())?.parse(),
+        false => Ok(Table::new()),
+    }
+}
+
+/// The tree's own flags, which cargo ignores once the environment has any, then ours.
+fn rustflags(workshop: &Workshop) -> Result<Vec<String>> {
+    let recipe = workshop.job.recipe;
+    let config = Value::Table(read_table(&workshop.source.join(TREE_CONFIG))?);
+    let for_triple = config
+        .get("target")
+        .and_then(|targets| targets.get(recipe.platform().to_string()));
+    let mut flags: Vec<String> = match [for_triple, config.get("build")]
+        .into_iter()
+        .flatten()
+        .find_map(|table| table.get("rustflags"))
+    {
+        Some(Value::String(text)) => text.split_whitespace().map(str::to_owned).collect(),
+        Some(Value::Array(words)) => words
+            .iter()
+            .filter_map(Value::as_str)
+            .map(str::to_owned)
+            .collect(),
+        _ => Vec::new(),
+    };
+    flags.extend(workshop.variables.expand_all(&recipe.cargo.rustflags)?);
+    flags.extend(
+        workshop
+            .remapped_folders()
+            .iter()
+            .map(|pair| format!("--remap-path-prefix={pair}")),
+    );
+    Ok(flags)
+}
+
+/// `cargo build` or `cargo test` for the recipe's package and features.
+pub(super) fn arguments(subcommand: &str, recipe: &Recipe) -> Vec<String> {
+    let mut words: Vec<String> = ["cargo", subcommand, "--release", "--locked"]
+        .map(String::from)
+        .into();
+    words.extend(
+        recipe
+            .cargo
+            .package
+            .iter()
+            .map(|package| format!("--package={package}")),
+    );
+    words.extend(
+        recipe
+            .cargo
+            .features
+            .iter()
+            .map(|feature| format!("--features={feature}")),
+    );
+    words.extend(recipe.cargo.args.iter().cloned());
+    words
+}
+
+/// Where cargo leaves binaries.
+pub(super) fn products(workshop: &Workshop) -> PathBuf {
+    let triple = workshop.job.recipe.triple.as_ref().map(ToString::to_string);
+    workshop
+        .out
+        .join(triple.unwrap_or_default())
+        .join("release")
+}
+
+/// One line of `--message-format=json`.
+#[derive(Deserialize)]
+struct Message {
+    reason: String,
+    manifest_path: Option<PathBuf>,
+    #[serde(default)]
+    package_id: String,
+}
+
+pub(super) fn build(workshop: &Workshop, log: &mut Log) -> Result<Vec<Dependency>> {
+    let mut command = workshop.command(
+        &workshop
+            .variables
+            .expand_all(&arguments("build", workshop.job.recipe))?,
+    );
+    // cargo obeys every `.cargo/config.toml` above the folder it starts in, the user's included.
+    command.current_dir(
+        workshop
+            .source
+            .ancestors()
+            .last()
+            .expect("a path has a root"),
+    );
+    command
+        .arg("--manifest-path")
+        .arg(workshop.source.join("Cargo.toml"));
+    if workshop.source.join(TREE_CONFIG).is_file() {
+        command
+            .arg("--config")
+            .arg(workshop.source.join(TREE_CONFIG));
+    }
+    command.arg("--message-format=json-render-diagnostics");
+    let mut manifests = BTreeSet::new();
+    log.run(command, |line, task| {
+        let Ok(message) = serde_json::from_str::<Message>(line) else {
+            return true;
+        };
+        if message.reason == "compiler-artifact" {
+            task.advance(1);
+            manifests.extend(
+                message
+                    .manifest_path
+                    .filter(|_| !message.package_id.starts_with("path+"))
+                    .map(|path| (path, message.package_id)),
+            );
+        }
+        false
+    })?;
+    manifests
+        .iter()
+        .map(|(manifest, id)| dependency(manifest, id))
+        .collect()
+}
+
+fn dependency(manifest: &Path, package_id: &str) -> Result<Dependency> {
+    let table = read_table(manifest)?;
+    let field = |key: &str| Some(table.get("package")?.get(key)?.as_str()?.to_owned());
+    // A git dependency may inherit its version, but the id always ends with it.
+    let version = package_id
+        .rsplit(['@', '#'])
+        .next()
+        .unwrap_or_default()
+        .to_owned();
+    let component = Component {
+        name: field("name").unwrap_or_default(),
+        version,
+        license: field("license"),
+    };
+    Ok(Dependency {
+        component,
+        folder: manifest.with_file_name(""),
+    })
+}

@@ -1,0 +1,111 @@
+//! Removing what builds wrote, and nothing that a person did.
+
+use std::path::{Path, PathBuf};
+
+use super::{DEFAULT_TREE, FOLDER, LOG, OTHER_TREES, store, workshop};
+use crate::cache::Cache;
+use crate::files::{self, Guard};
+use crate::{Context, Error, Result, disk};
+
+/// The cache's folders that only builds use. `LFPATCH_CACHE` may name a folder that holds more.
+const CACHED: [&str; 2] = ["toolchains", "downloads"];
+
+/// Removes the trees, workshops, cached builds and binaries of the set at `root`, and returns
+/// what it removed. Unless `force`, a tree with hand edits stops it before anything goes.
+pub fn clean(root: &Path, force: bool, context: &Context) -> Result<Vec<PathBuf>> {
+    let build = root.join(FOLDER);
+    let workshops = subfolders(&build.join(workshop::FOLDER))?;
+    let _guards = workshops
+        .iter()
+        .map(|folder| Guard::acquire(&folder.with_extension("lock"), &*context.progress))
+        .collect::<Result<Vec<_>>>()?;
+    let mut trees = subfolders(&build.join(OTHER_TREES))?;
+    trees.push(build.join(DEFAULT_TREE));
+    for tree in trees.iter().filter(|tree| !force && tree.exists()) {
+        let edits = disk::hand_edits(tree)?;
+        if !edits.is_empty() {
+            return Err(Error::invalid(format!("{} has hand edits", tree.display()))
+                .with_detail(edits.join("\n"))
+                .hint("keep them as a patch, or pass --force to drop them"));
+        }
+    }
+    let mut doomed = vec![disk::state_folder(&build.join(DEFAULT_TREE))];
+    doomed.extend(
+        [DEFAULT_TREE, OTHER_TREES, workshop::FOLDER, store::FOLDER].map(|name| build.join(name)),
+    );
+    doomed.retain(|path| path.exists());
+    for target in subfolders(&build)?
+        .into_iter()
+        .filter(|folder| !doomed.contains(folder))
+        .collect::<Vec<_>>()
+    {
+        let mut was_built = false;
+        for folder in subfolders(&target)?.iter().chain([&target]) {
+            was_built |= unpublish(folder)?;
+        }
+        // A target's folder stays if the user keeps files of their own there.
+        if was_built && fs_err::remove_dir(&target).is_ok() {
+            doomed.push(target);
+        }
+    }
+    doomed.iter().try_for_each(|path| remove(path))?;
+    let _ = fs_err::remove_dir(&build);
+    Ok(doomed)
+}
+
+/// Removes the binaries and the log of one build. Returns whether `folder` held one.
+fn unpublish(folder: &Path) -> Result<bool> {
+    let record = store::Record::read(folder);
+    if record.is_none() && !folder.join(LOG).is_file() {
+        return Ok(false);
+    }
+    let bin = folder.join("bin");
+    record
+        .iter()
+        .flat_map(|record| &record.outputs)
+        .try_for_each(|output| remove(&bin.join(&output.name)))?;
+    [LOG, store::RECORD, store::LOCK]
+        .iter()
+        .try_for_each(|name| remove(&folder.join(name)))?;
+    let _ = fs_err::remove_dir(bin);
+    if folder
+        .parent()
+        .is_some_and(|parent| !parent.ends_with(FOLDER))
+    {
+        let _ = fs_err::remove_dir(folder);
+    }
+    Ok(true)
+}
+
+/// Removes the toolchains and downloads that all of this user's sets share.
+pub fn clean_cache(cache: &Cache) -> Result<Vec<PathBuf>> {
+    let mut folders: Vec<_> = CACHED.map(|name| cache.root().join(name)).into();
+    folders.retain(|folder| folder.exists());
+    folders.iter().try_for_each(|folder| remove(folder))?;
+    Ok(folders)
+}
+
+/// Removes a file, a link or a whole folder, if it is there.
+pub(super) fn remove(path: &Path) -> Result<()> {
+    match files::optional(fs_err::symlink_metadata(path))? {
+        Some(found) if found.is_dir() => Ok(fs_err::remove_dir_all(path)?),
+        Some(_) => Ok(fs_err::remove_file(path)?),
+        None => Ok(()),
+    }
+}
+
+/// The folders in `folder` whose names do not start with a dot.
+fn subfolders(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for entry in files::optional(fs_err::read_dir(folder))?
+        .into_iter()
+        .flatten()
+    {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() && !entry.file_name().as_encoded_bytes().starts_with(b".") {
+            found.push(entry.path());
+        }
+    }
+    found.sort();
+    Ok(found)
+}

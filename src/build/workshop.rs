@@ -1,0 +1,251 @@
+//! The folder where compilers run.
+//!
+//! Selections share a workshop, and cargo targets share one too, so that what they have in common
+//! is compiled once. That is safe with tools that judge freshness by time: one process holds the
+//! workshop at a time, and on entering it rewrites exactly the sources whose bytes differ, which
+//! makes them newer than anything compiled from another tree.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::clean::remove;
+use super::environment::{self, Environment};
+use super::log::Log;
+use super::store::{Dependency, Products};
+use super::{Job, cargo, cmake, outputs};
+use crate::digest::{Sha256, TreeId};
+use crate::files::Guard;
+use crate::recipe::{Arguments, Kind, Recipe, Variables};
+use crate::{Error, Result};
+
+pub(super) const FOLDER: &str = ".work";
+pub(super) const SOURCE: &str = "src";
+
+pub(super) struct Workshop<'a> {
+    pub job: &'a Job<'a>,
+    pub folder: PathBuf,
+    pub source: PathBuf,
+    pub out: PathBuf,
+    pub variables: Variables,
+    pub environment: Environment,
+    _guard: Guard,
+}
+
+impl<'a> Workshop<'a> {
+    /// Waits for the job's workshop, and brings its sources to `tree`.
+    pub fn enter(job: &'a Job<'a>, tree: TreeId) -> Result<Self> {
+        let (recipe, set) = (job.recipe, job.builder.set);
+        let folder = job.builder.folder.join(FOLDER).join(name(job)?);
+        let _guard = Guard::acquire(&folder.with_extension("lock"), &*set.context.progress)?;
+        let (source, out) = (folder.join(SOURCE), folder.join("out"));
+        if recipe.kind == Kind::Commands && !recipe.commands.incremental {
+            remove(&out)?;
+        }
+        fs_err::create_dir_all(&out)?;
+        let force = job.builder.force || recipe.writes_to_source || recipe.kind == Kind::Commands;
+        let applied = set.apply(&job.selection, &source, force)?;
+        if applied.tree != tree {
+            return Err(
+                Error::failed("the base or a patch changed while the build was starting")
+                    .hint("run the command again"),
+            );
+        }
+        if !recipe.commands.incremental {
+            // What an earlier build or test left among the sources is no part of this tree.
+            applied
+                .strays
+                .iter()
+                .try_for_each(|stray| remove(&source.join(stray)))?;
+        }
+        let jobs = std::thread::available_parallelism().map_or(1, usize::from);
+        let variables = job
+            .variables(tree)
+            .with("source", source.display())
+            .with("build", out.display())
+            .with("jobs", jobs);
+        let mut workshop = Self {
+            job,
+            folder,
+            source,
+            out,
+            variables,
+            environment: job.tools.environment.clone(),
+            _guard,
+        };
+        workshop.complete_environment()?;
+        Ok(workshop)
+    }
+
+    fn complete_environment(&mut self) -> Result<()> {
+        // Stops git's search for a repository before it finds the one that holds the set.
+        self.set("GIT_CEILING_DIRECTORIES", self.folder.clone());
+        if self.job.builder.sccache {
+            self.environment.extend(environment::sccache());
+        }
+        for (name, value) in &self.job.recipe.env {
+            self.set(name, self.variables.expand(value)?);
+        }
+        let remap = self.c_remap_flags();
+        for name in ["CFLAGS", "CXXFLAGS", "HIPFLAGS", "ASMFLAGS"] {
+            let flags = self.environment.entry(name.to_owned()).or_default();
+            flags.push(if flags.is_empty() {
+                remap.clone()
+            } else {
+                format!(" {remap}")
+            });
+        }
+        if self.job.recipe.kind == Kind::Cargo {
+            cargo::complete_environment(self)?;
+        }
+        Ok(())
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        self.environment.insert(name.to_owned(), value.into());
+    }
+
+    /// `FROM=TO` for each of the builder's folders. Compilers let the last match win.
+    pub fn remapped_folders(&self) -> Vec<String> {
+        let rustup = self
+            .environment
+            .get("RUSTUP_HOME")
+            .map(|home| (Path::new(home), "rustup"));
+        let ours = [
+            (self.job.builder.set.context.cache.root(), "cache"),
+            (&self.folder, "work"),
+        ];
+        rustup
+            .into_iter()
+            .chain(ours)
+            .map(|(folder, name)| format!("{}=/lfpatch-{name}", folder.display()))
+            .collect()
+    }
+
+    /// The same, as C compiler flags that a shell reads.
+    pub fn c_remap_flags(&self) -> String {
+        let flags: Vec<_> = self
+            .remapped_folders()
+            .iter()
+            .map(|pair| format!("-ffile-prefix-map={pair}"))
+            .collect();
+        super::log::quoted(&flags)
+    }
+
+    /// A command that runs among the sources, in the scrubbed environment.
+    pub fn command(&self, words: &[String]) -> Command {
+        let program = Path::new(&words[0]);
+        // Whether a relative program is looked up before or after changing folder depends on the system.
+        let mut command = Command::new(if program.components().count() > 1 {
+            self.source.join(program)
+        } else {
+            program.to_owned()
+        });
+        command
+            .args(&words[1..])
+            .current_dir(&self.source)
+            .env_clear()
+            .envs(&self.environment);
+        command
+    }
+
+    pub fn compile(&self) -> Result<Products> {
+        let (job, recipe) = (self.job, self.job.recipe);
+        let mut log = Log::create(job)?;
+        let products = match recipe.kind {
+            Kind::Cargo => cargo::products(self),
+            Kind::Cmake => self.out.clone(),
+            Kind::Commands => self.source.clone(),
+        };
+        let patterns = self.variables.expand_all(&recipe.outputs)?;
+        outputs::remove_old(&patterns, &products, &self.out)?;
+        let dependencies = match recipe.kind {
+            Kind::Cargo => cargo::build(self, &mut log)?,
+            Kind::Cmake => cmake::build(self, &mut log)?,
+            Kind::Commands => self.run_commands(&mut log)?,
+        };
+        Ok(Products {
+            outputs: outputs::collect(&patterns, &products)?,
+            dependencies,
+        })
+    }
+
+    fn run_commands(&self, log: &mut Log) -> Result<Vec<Dependency>> {
+        let commands = &self.job.recipe.commands;
+        let mut configured = String::new();
+        for words in &commands.configure {
+            configured += &log.capture(self.command(&self.variables.expand_all(words)?))?;
+        }
+        self.check_configure_log(&configured)?;
+        for words in &commands.build {
+            log.run(self.command(&self.variables.expand_all(words)?), |_, _| {
+                true
+            })?;
+        }
+        Ok(Vec::new())
+    }
+
+    /// A library that was not found is often compiled out without an error.
+    pub fn check_configure_log(&self, shown: &str) -> Result<()> {
+        let mut missing = self
+            .variables
+            .expand_all(&self.job.recipe.configure_must_show)?;
+        missing.retain(|line| !shown.contains(line));
+        if missing.is_empty() {
+            return Ok(());
+        }
+        Err(Error::failed(format!(
+            "the configure log does not show `{}`",
+            missing.join("`, `")
+        ))
+        .hint(format!(
+            "a library or feature was probably left out; see {}",
+            self.job.log_path().display()
+        )))
+    }
+
+    /// cargo's commands compile what they need. Other tasks find the build done.
+    pub fn prepare_for_tasks(&self) -> Result<()> {
+        match self.job.recipe.kind {
+            Kind::Cargo => Ok(()),
+            Kind::Cmake | Kind::Commands => self.compile().map(drop),
+        }
+    }
+}
+
+/// Whatever the build tool would not notice a change in gets a workshop of its own.
+fn name(job: &Job) -> Result<String> {
+    let recipe = job.recipe;
+    let own = match recipe.kind {
+        Kind::Cargo => serde_json::to_value((&recipe.cargo.rustflags, &recipe.cargo.build_std))?,
+        Kind::Cmake => serde_json::to_value(&recipe.target)?,
+        Kind::Commands => serde_json::to_value((&recipe.target, &recipe.commands))?,
+    };
+    let passed = format!("{:?}", environment::passed(&recipe.pass_env));
+    let inputs = (
+        recipe.kind,
+        own,
+        &job.tools.identity,
+        &recipe.triple,
+        &recipe.env,
+        passed,
+        recipe.epoch(),
+    );
+    Ok(Sha256::of(serde_json::to_vec(&inputs)?).short())
+}
+
+/// The commands of a task. cargo and CMake recipes have a `test` task unless they state their own.
+pub(super) fn task_commands(recipe: &Recipe, task: &str) -> Result<Vec<Arguments>> {
+    match (recipe.tasks.get(task), task, recipe.kind) {
+        (Some(commands), ..) => Ok(commands.clone()),
+        (None, "test", Kind::Cargo) => Ok(vec![cargo::arguments("test", recipe)]),
+        (None, "test", Kind::Cmake) => Ok(vec![cmake::TEST.map(String::from).into()]),
+        (None, ..) => Err(Error::invalid(format!(
+            "the recipe for {} has no task `{task}`",
+            recipe.target
+        ))
+        .hint(format!(
+            "add `{task} = [[\"program\", \"argument\"]]` under [tasks]"
+        ))),
+    }
+}

@@ -1,0 +1,111 @@
+//! Spreading a set's builds and gates over GitHub Actions jobs.
+//!
+//! The workflow is the same text for every set. Names reach it only at run time, as values of
+//! the matrix, and reach its commands only as environment variables, so they stay text.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::recipe::Recipe;
+use crate::set::Set;
+use crate::toml_file::TomlFile;
+use crate::{Error, Result};
+
+pub const WORKFLOW_PATH: &str = ".github/workflows/lfpatch.yml";
+/// GitHub's limit on one matrix.
+const MAX_JOBS: usize = 256;
+
+/// The value of `strategy.matrix`.
+#[derive(Debug, Serialize)]
+pub struct Matrix {
+    pub include: Vec<Job>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Job {
+    pub release: String,
+    pub target: String,
+    pub runner: String,
+    /// `I/N`, counting from 1.
+    pub shard: String,
+    pub gate: bool,
+    /// Whether this is the first shard, which alone runs the tasks and packages.
+    pub package: bool,
+    /// Names of the recipe's tasks, one a line.
+    pub tasks: String,
+}
+
+/// A job for each release, target and shard. Shards shrink until the jobs fit one matrix.
+pub fn matrix(releases: &[&str], recipes: &[Recipe]) -> Result<Matrix> {
+    let pairs = releases.len() * recipes.len();
+    let shards = |recipe: &Recipe, most: usize| {
+        if gated(recipe) {
+            usize::from(recipe.ci.shards.get()).min(most)
+        } else {
+            1
+        }
+    };
+    let fits = |most: &usize| {
+        releases.len()
+            * recipes
+                .iter()
+                .map(|recipe| shards(recipe, *most))
+                .sum::<usize>()
+            <= MAX_JOBS
+    };
+    let most = (1..=MAX_JOBS).rev().find(fits).ok_or_else(|| {
+        Error::invalid(format!(
+            "{} releases of {} targets need {pairs} jobs, and a matrix holds {MAX_JOBS}",
+            releases.len(),
+            recipes.len()
+        ))
+        .hint("choose with --release or --target, or retire old releases")
+    })?;
+    let mut include = Vec::new();
+    for release in releases {
+        for recipe in recipes {
+            let count = shards(recipe, most);
+            include.extend((1..=count).map(|shard| Job {
+                release: release.to_string(),
+                target: recipe.target.clone(),
+                runner: recipe.ci.runs_on.clone(),
+                shard: format!("{shard}/{count}"),
+                gate: gated(recipe),
+                package: shard == 1,
+                tasks: recipe.ci.tasks.join("\n"),
+            }));
+        }
+    }
+    Ok(Matrix { include })
+}
+
+fn gated(recipe: &Recipe) -> bool {
+    !recipe.gates.is_empty()
+        && recipe
+            .ci
+            .gates
+            .unwrap_or(recipe.gpu.is_none() && recipe.triple.is_none())
+}
+
+/// The workflow that checks, builds, gates and publishes `set`.
+pub fn workflow(set: &Set) -> String {
+    let source = match holds_lfpatch(&set.root) {
+        true => "--path .",
+        false => {
+            r#"--git "${LFPATCH_GIT:?set this repository variable to the URL of lfpatch}" --rev "${LFPATCH_REV:?set this repository variable to a commit of lfpatch}" lfpatch"#
+        }
+    };
+    include_str!("workflow.yml").replace("LFPATCH_SOURCE", source)
+}
+
+fn holds_lfpatch(root: &Path) -> bool {
+    let manifest = TomlFile::read(&root.join("Cargo.toml"), "Cargo.toml")
+        .and_then(|file| file.parse::<toml::Table>());
+    manifest.is_ok_and(|manifest| {
+        manifest
+            .get("package")
+            .and_then(|package| package.get("name")?.as_str())
+            == Some(env!("CARGO_PKG_NAME"))
+    })
+}

@@ -1,0 +1,85 @@
+//! The patch list that every archive carries, and the archive of patches alone.
+
+use super::contents::Contents;
+use super::file_name;
+use crate::Result;
+use crate::digest::TreeId;
+use crate::selection::{Selected, Selection};
+use crate::set::Set;
+
+/// The base, then each layer.
+pub(super) fn sources(selection: &Selection) -> Vec<String> {
+    let layers = selection.release.layers.iter().map(ToString::to_string);
+    std::iter::once(selection.release.base.to_string())
+        .chain(layers)
+        .collect()
+}
+
+pub(super) fn list(set: &Set, selection: &Selection) -> String {
+    let mut page = format!(
+        "# {} {}\n\n",
+        cell(&set.manifest.name),
+        cell(&set.manifest.version)
+    );
+    page += &format!(
+        "Release {}: {}.\n\n",
+        cell(&selection.release.name),
+        cell(&sources(selection).join(", then "))
+    );
+    page += "| id | name | version | type | summary |\n| --- | --- | --- | --- | --- |\n";
+    for Selected { patch, variant, .. } in &selection.patches {
+        let types: Vec<_> = patch.types.iter().map(ToString::to_string).collect();
+        let cells = [
+            Some(&patch.id),
+            patch.name.as_ref(),
+            variant.version.as_ref(),
+            Some(&types.join(", ")),
+            patch.summary.as_ref(),
+        ]
+        .map(|text| cell(text.map_or("", String::as_str)));
+        page += &format!("| {} |\n", cells.join(" | "));
+    }
+    page
+}
+
+fn cell(text: &str) -> String {
+    text.replace('\\', "\\\\")
+        .replace('|', "\\|")
+        .replace('<', "&lt;")
+        .replace(['\r', '\n'], " ")
+}
+
+pub(super) fn add_series(
+    contents: &mut Contents,
+    set: &Set,
+    selection: &Selection,
+    tree: TreeId,
+) -> Result<()> {
+    let mut series = String::new();
+    let mut taken = std::collections::BTreeSet::new();
+    for Selected { variant, .. } in &selection.patches {
+        // A series cannot quote, so a name with a space or `#` would be misread.
+        let mut name = file_name(&[variant.file.rsplit('/').next().unwrap_or_default()]);
+        while name == "series" || !taken.insert(name.clone()) {
+            name.insert(0, '_');
+        }
+        series += &match variant.strip {
+            1 => format!("{name}\n"),
+            strip => format!("{name} -p{strip}\n"),
+        };
+        contents.add(
+            format!("patches/{name}"),
+            fs_err::read(set.patch_path(variant))?,
+        );
+    }
+    contents.add("patches/series", series);
+    let readme = format!(
+        "# Applying these patches\n\n\
+         Start from {}. At the top of that tree, run\n\n    QUILT_PATCHES=PATH/TO/patches quilt push -a\n\n\
+         or give each file of `patches/series` to `git apply`, in order and with the options on its line.\n\
+         The result is the git tree {tree}.\n",
+        cell(&sources(selection).join(", then "))
+    );
+    contents.add("README.md", readme);
+    Ok(())
+}

@@ -1,0 +1,156 @@
+use std::path::Path;
+
+use super::{add_optional_patch, set_over};
+use crate::common::{Output, Sandbox};
+
+const MANIFEST: &str = r#"
+[package]
+name = "hello"
+version = "0.1.0"
+edition = "2021"
+[workspace]
+[features]
+loud = []
+[dependencies]
+mark = { version = "1", registry = "ours" }
+"#;
+const LOCK: &str = r#"version = 4
+[[package]]
+name = "hello"
+version = "0.1.0"
+dependencies = ["mark"]
+[[package]]
+name = "mark"
+version = "1.0.0"
+source = "registry+https://example.org/index"
+"#;
+const MAIN: &str = r#"const WORD: &str = "plain";
+fn main() { println!("{WORD}{}", mark::mark(cfg!(feature = "loud"))); }
+#[test]
+fn has_no_space() { println!("tested {WORD}"); assert!(!WORD.contains(' ')); }
+"#;
+
+/// A crate with one third-party dependency, from a registry that the user's cargo settings name.
+fn cargo_set() -> Sandbox {
+    let sandbox = set_over(
+        &[
+            ("src/main.rs", MAIN),
+            ("Cargo.toml", MANIFEST),
+            ("Cargo.lock", LOCK),
+        ],
+        "kind = \"cargo\"\noutputs = [\"hello\"]\ndefault = true\n",
+    );
+    sandbox.write(
+        "../vendor/mark/Cargo.toml",
+        "[package]\nname = \"mark\"\nversion = \"1.0.0\"\nlicense = \"MIT/Apache-2.0\"\n",
+    );
+    sandbox.write(
+        "../vendor/mark/src/lib.rs",
+        "pub fn mark(loud: bool) -> char { if loud { '!' } else { '.' } }",
+    );
+    sandbox.write("../vendor/mark/LICENSE-MIT", "Terms.");
+    sandbox.write("../vendor/mark/.cargo-checksum.json", r#"{"files":{}}"#);
+    let settings = format!(
+        "registries.ours.index = \"https://example.org/index\"\nnet.offline = true\n\
+         source.ours = {{ registry = \"https://example.org/index\", replace-with = \"vendor\" }}\n\
+         source.vendor.directory = {:?}\nbuild.rustc-wrapper = \"no-such-program\"\n",
+        sandbox.top.join("vendor")
+    );
+    sandbox.write("../home/.cargo/config.toml", settings);
+    sandbox
+}
+
+/// Runs `lfpatch` with the cargo that built this test, which needs no rustup settings.
+fn run(sandbox: &Sandbox, arguments: &[&str]) -> Output {
+    let path = format!(
+        "{}:{}",
+        Path::new(env!("CARGO")).parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    );
+    sandbox.output(sandbox.command(arguments).env("PATH", path))
+}
+
+#[test]
+fn dependencies_compile_once_and_no_tree_gets_anothers_binary() {
+    let sandbox = cargo_set();
+    sandbox.write(
+        "recipes/loud.toml",
+        "extends = \"cpu.toml\"\ncargo.features = [\"loud\"]",
+    );
+    assert_eq!(
+        run(&sandbox, &["run", "-v"])
+            .exits(0)
+            .says("Compiling mark")
+            .stdout,
+        "patched.\n"
+    );
+    let steps: [(&[&str], &str); 4] = [
+        (&["run", "-v", "--unpatched"], "plain.\n"),
+        (&["run", "-v", "--target", "loud"], "patched!\n"),
+        (
+            &["test", "--unpatched", "--", "--", "--nocapture"],
+            "tested plain\n",
+        ),
+        (&["test", "--", "--", "--nocapture"], "tested patched\n"),
+    ];
+    for (arguments, expected) in steps {
+        let output = run(&sandbox, arguments)
+            .exits(0)
+            .says(expected)
+            .says("Compiling hello");
+        assert!(!output.stderr.contains("Compiling mark"), "{output}");
+    }
+    assert_eq!(
+        run(&sandbox, &["run", "-v", "--unpatched"]).to_string(),
+        "plain.\n"
+    );
+
+    let manifest = sandbox.read("base/Cargo.toml");
+    add_optional_patch(
+        &sandbox,
+        "0002",
+        &[(
+            "Cargo.toml",
+            &manifest,
+            &format!("{manifest}[[bin]]\nname = \"other\"\npath = \"src/main.rs\"\n"),
+        )],
+    );
+    run(&sandbox, &["build", "--with", "0002"])
+        .exits(1)
+        .says("the build made no `hello`");
+}
+
+#[test]
+fn a_package_is_the_same_from_any_folder_and_credits_its_crates() {
+    let package = |sandbox: Sandbox| {
+        run(&sandbox, &["package"]).exits(0);
+        let listing = sandbox.output(
+            sandbox
+                .program("tar")
+                .args(["-tf", "dist/demo-1.2.0-cpu.tar.gz"]),
+        );
+        listing.says("demo-1.2.0-cpu/licenses/mark-1.0.0/LICENSE-MIT");
+        let sbom: serde_json::Value =
+            serde_json::from_str(&sandbox.read("dist/demo-1.2.0-cpu.cdx.json")).unwrap();
+        assert_eq!(sbom["components"][0]["purl"], "pkg:cargo/mark@1.0.0");
+        assert_eq!(
+            sbom["components"][0]["licenses"][0]["expression"],
+            "MIT OR Apache-2.0"
+        );
+        sandbox.read("dist/SHA256SUMS")
+    };
+    let second = cargo_set();
+    // cargo itself would obey settings in any folder above the sources.
+    second.write(".cargo/config.toml", "profile.release.opt-level = 0");
+    assert_eq!(package(cargo_set()), package(second));
+}
+
+#[test]
+fn a_compiler_error_is_shown() {
+    let sandbox = cargo_set();
+    sandbox.replace("patches/0001.patch", "\"patched\"", "patched");
+    run(&sandbox, &["build", "--unlocked"])
+        .exits(1)
+        .says("cannot find value `patched`")
+        .says("build/cpu/build.log");
+}

@@ -1,0 +1,111 @@
+use std::collections::BTreeSet;
+
+use lfpatch::package::ci::WORKFLOW_PATH;
+
+use super::{append, script_set};
+use crate::common::Sandbox;
+
+const ODD: &str = "it's \"${{ github.token }}\" $(id)";
+
+fn add_releases(sandbox: &Sandbox, numbers: std::ops::Range<usize>) {
+    let releases: String = numbers
+        .map(|number| format!("[[release]]\nname = \"r{number}\"\nbase = {{ path = \"base\" }}\n"))
+        .collect();
+    append(sandbox, "patches/manifest.toml", &releases);
+}
+
+fn jobs(sandbox: &Sandbox, arguments: &[&str]) -> Vec<String> {
+    let matrix = sandbox.ok(&[&["ci"], arguments].concat()).json();
+    let name = |job: &serde_json::Value| {
+        ["release", "target", "shard"]
+            .map(|key| job[key].as_str().unwrap())
+            .join(" ")
+    };
+    matrix["include"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(name)
+        .collect()
+}
+
+#[test]
+fn shards_shrink_to_keep_the_matrix_within_its_limit() {
+    let sandbox = script_set();
+    append(
+        &sandbox,
+        "recipes/cpu.toml",
+        "[ci]\nshards = 3\n[[gate]]\nname = \"output\"\ncommand = [\"{binary}\"]\n",
+    );
+    sandbox.write(
+        "recipes/gpu.toml",
+        "extends = \"cpu.toml\"\ngpu = \"sm_90\"",
+    );
+    assert_eq!(
+        jobs(&sandbox, &[]),
+        ["r1 cpu 1/3", "r1 cpu 2/3", "r1 cpu 3/3", "r1 gpu 1/1"]
+    );
+    add_releases(&sandbox, 2..81);
+    let all = jobs(&sandbox, &[]);
+    assert_eq!(
+        (BTreeSet::from_iter(&all).len(), all[1].as_str()),
+        (240, "r1 cpu 2/2")
+    );
+    add_releases(&sandbox, 81..130);
+    sandbox
+        .run(&["ci"])
+        .exits(2)
+        .says("need 258 jobs, and a matrix holds 256");
+    assert_eq!(
+        jobs(&sandbox, &["--release", "r9", "--target", "gpu"]),
+        ["r9 gpu 1/1"]
+    );
+}
+
+fn oddly_named_set() -> Sandbox {
+    let sandbox = script_set();
+    for name in ["\"demo\"", "\"r1\""] {
+        sandbox.replace("patches/manifest.toml", name, &format!("{ODD:?}"));
+    }
+    fs_err::rename(
+        sandbox.path("recipes/cpu.toml"),
+        sandbox.path(format!("recipes/{ODD}.toml")),
+    )
+    .unwrap();
+    sandbox.ok(&["lock"]);
+    sandbox
+}
+
+#[test]
+fn names_stay_text() {
+    let sandbox = oddly_named_set();
+    assert_eq!(jobs(&sandbox, &[]), [format!("{ODD} {ODD} 1/1")]);
+    sandbox.run(&["ci", "--check"]).exits(1);
+    sandbox.ok(&["ci", "--write"]);
+    sandbox.ok(&["ci", "--check"]);
+    assert!(!sandbox.read(WORKFLOW_PATH).contains("$(id)"));
+    sandbox.ok(&[
+        "package",
+        &format!("--release={ODD}"),
+        &format!("--target={ODD}"),
+    ]);
+    sandbox
+        .output(
+            sandbox
+                .program("sh")
+                .args(["-c", "cd dist && sha256sum -c --strict SHA256SUMS"]),
+        )
+        .exits(0)
+        .says(".cdx.json: OK");
+}
+
+#[test]
+#[ignore = "needs actionlint"]
+fn actionlint_accepts_the_workflows() {
+    let sandbox = oddly_named_set();
+    sandbox.ok(&["ci", "--write"]);
+    let ours = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(WORKFLOW_PATH);
+    sandbox
+        .output(sandbox.program("actionlint").arg(WORKFLOW_PATH).arg(ours))
+        .exits(0);
+}

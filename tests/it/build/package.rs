@@ -1,0 +1,205 @@
+use lfpatch::digest::Sha256;
+use serde_json::Value;
+
+use super::{after, append, script_set, set_over};
+use crate::common::Sandbox;
+
+const ARCHIVE: &str = "dist/demo-1.2.0-cpu.tar.gz";
+
+fn shell(sandbox: &Sandbox, script: &str) -> String {
+    sandbox
+        .output(sandbox.program("sh").args(["-ec", script]))
+        .exits(0)
+        .stdout
+}
+
+fn document(sandbox: &Sandbox, path: &str) -> Value {
+    serde_json::from_str(&sandbox.read(path)).unwrap()
+}
+
+#[test]
+fn a_release_holds_what_users_need() {
+    let sandbox = script_set();
+    sandbox.write("LICENSE", "Ours.");
+    sandbox.ok(&["package"]);
+    let listing = shell(
+        &sandbox,
+        &format!("TZ=UTC tar -tvf {ARCHIVE} | awk '{{print $1, $2, $4, $6}}'"),
+    );
+    insta::assert_snapshot!(listing + &shell(&sandbox, "cd dist; sha256sum -c SHA256SUMS"), @r"
+    -rw-r--r-- 0/0 1980-01-01 demo-1.2.0-cpu/LICENSE
+    -rw-r--r-- 0/0 1980-01-01 demo-1.2.0-cpu/PATCHES.md
+    -rwxr-xr-x 0/0 1980-01-01 demo-1.2.0-cpu/bin/hello
+    -rw-r--r-- 0/0 1980-01-01 demo-1.2.0-cpu/build-info.json
+    -rw-r--r-- 0/0 1980-01-01 demo-1.2.0-cpu/licenses/LICENSE
+    demo-1.2.0-cpu.cdx.json: OK
+    demo-1.2.0-cpu.intoto.json: OK
+    demo-1.2.0-cpu.tar.gz: OK
+    demo-1.2.0-patches.tar.gz: OK
+    ");
+    let digest = Sha256::of_file(&sandbox.path(ARCHIVE)).unwrap().to_string();
+    assert_eq!(
+        document(&sandbox, "dist/demo-1.2.0-cpu.intoto.json")["subject"][0]["digest"]["sha256"],
+        digest
+    );
+    let sbom = document(&sandbox, "dist/demo-1.2.0-cpu.cdx.json");
+    assert_eq!(
+        sbom["metadata"]["component"]["pedigree"]["patches"][0]["resolves"][0]["id"],
+        "0001"
+    );
+}
+
+#[test]
+fn the_patches_archive_gives_the_same_tree_without_lfpatch() {
+    let sandbox = script_set();
+    sandbox.ok(&["package", "--patches-only"]);
+    let script = "tar -xf dist/demo-1.2.0-patches.tar.gz; patches=$PWD/demo-1.2.0-patches/patches; cp -r base ../copy; cd ../copy; git init -q
+        while read -r file options; do git apply $options $patches/$file; done < $patches/series; git add -A; git write-tree";
+    assert_eq!(
+        shell(&sandbox, script).trim(),
+        sandbox.ok(&["apply", "--json"]).json()["tree"]
+    );
+    sandbox.ok(&["verify", "--rebuild", "dist/demo-1.2.0-patches.tar.gz"]);
+}
+
+#[test]
+fn folder_umask_time_zone_and_locale_leave_no_trace() {
+    let package = |setup| {
+        let sandbox = script_set();
+        sandbox.write(
+            "recipes/windows.toml",
+            "extends = \"cpu.toml\"\ntriple = \"x86_64-pc-windows-gnu\"",
+        );
+        sandbox
+            .output(&mut after(&sandbox, setup, &["package", "--all"]))
+            .exits(0)
+            .says("windows was not smoke-tested");
+        sandbox.ok(&["verify", "--rebuild", "dist/demo-1.2.0-windows.zip"]);
+        sandbox.files("dist")
+    };
+    assert_eq!(
+        package("umask 022; export TZ=UTC LC_ALL=C"),
+        package("umask 077; export TZ=Asia/Tokyo LC_ALL=C.UTF-8")
+    );
+}
+
+#[test]
+fn a_tag_must_be_the_version() {
+    let sandbox = script_set();
+    sandbox
+        .run(&["package", "--tag", "v1.2.1"])
+        .exits(2)
+        .says("the tag v1.2.1 is not the manifest's version, 1.2.0");
+    sandbox.git(".", &["init", "-q"]);
+    sandbox.git(".", &["commit", "-q", "--allow-empty", "-m", "release"]);
+    sandbox.git(".", &["tag", "-am", "release", "v2.0.0"]);
+    sandbox.run(&["package"]).exits(2).says("v2.0.0");
+    assert!(!sandbox.path("dist").exists());
+    sandbox.ok(&["package", "--tag", "v1.2.0"]);
+}
+
+#[test]
+fn a_binary_that_names_the_builder_or_fails_its_smoke_test_is_refused() {
+    let sandbox = set_over(
+        &[("word", "plain\n")],
+        "outputs = [\"x\"]\ncommands.build = [[\"sh\", \"-c\", \"pwd > x\"]]",
+    );
+    sandbox
+        .run(&["package", "--no-patches"])
+        .exits(1)
+        .says("x holds the builder's path $TOP/work/build/.work");
+    sandbox.replace(
+        "recipes/cpu.toml",
+        "pwd > x",
+        "(echo '#!/bin/sh'; echo 'echo ouch; exit 3') > x",
+    );
+    append(&sandbox, "recipes/cpu.toml", "\npackage.smoke = [[\"x\"]]");
+    sandbox
+        .run(&["package", "--no-patches"])
+        .exits(1)
+        .says("the smoke test `x` ended")
+        .says("ouch");
+    assert!(!sandbox.path("dist").exists());
+}
+
+#[test]
+fn a_missing_library_is_refused_unless_the_recipe_expects_it() {
+    let recipe = r#"
+        outputs = ["x"]
+        commands.build = [["cc", "-shared", "-o", "libhelp.so", "help.c"], ["cc", "-o", "x", "main.c", "-L.", "-lhelp"]]
+    "#;
+    let sandbox = set_over(
+        &[
+            ("help.c", "int help(void) { return 0; } // plain\n"),
+            (
+                "main.c",
+                "int help(void); int main(void) { return help(); }\n",
+            ),
+        ],
+        recipe,
+    );
+    sandbox
+        .run(&["package"])
+        .exits(1)
+        .says("x needs libhelp.so, which is not in the archive");
+    append(
+        &sandbox,
+        "recipes/cpu.toml",
+        "package.system-libraries = [\"libhelp.so\"]",
+    );
+    sandbox.ok(&["package"]);
+}
+
+#[test]
+fn verify_names_the_files_that_differ() {
+    let sandbox = script_set();
+    sandbox.ok(&["package"]);
+    sandbox
+        .ok(&["verify", "--rebuild", ARCHIVE])
+        .says("agrees with build-info.json, SHA256SUMS, a rebuild");
+    shell(
+        &sandbox,
+        &format!(
+            "tar -xf {ARCHIVE}; tar -czf repacked.tar.gz demo-1.2.0-cpu; echo >> demo-1.2.0-cpu/bin/hello; tar -czf {ARCHIVE} demo-1.2.0-cpu"
+        ),
+    );
+    sandbox
+        .run(&["verify", ARCHIVE])
+        .exits(1)
+        .says("bin/hello differs from build-info.json")
+        .says("tar.gz differs from SHA256SUMS");
+    sandbox.ok(&["verify", "repacked.tar.gz"]);
+    sandbox
+        .run(&["verify", "--rebuild", "repacked.tar.gz"])
+        .exits(1)
+        .says("modes, times or compression differ");
+
+    append(&sandbox, "base/make.sh", "echo \"# $$\" >> \"$1\"\n");
+    sandbox.ok(&["lock"]);
+    sandbox
+        .run(&["verify", "--rebuild", "repacked.tar.gz"])
+        .exits(1)
+        .says("check out version 1.2.0 of demo");
+    sandbox.ok(&["package"]);
+    sandbox
+        .run(&["verify", "--rebuild", ARCHIVE])
+        .exits(1)
+        .says("bin/hello differs from the rebuild");
+}
+
+#[test]
+fn verify_refuses_archives_that_are_not_ours() {
+    let sandbox = script_set();
+    shell(
+        &sandbox,
+        "tar -czf other.tar.gz base; cd base; tar -Pczf ../outside.tar.gz ../recipes/cpu.toml",
+    );
+    sandbox
+        .run(&["verify", "other.tar.gz"])
+        .exits(2)
+        .says("has no build-info.json");
+    sandbox
+        .run(&["verify", "outside.tar.gz"])
+        .exits(2)
+        .says("../recipes/cpu.toml");
+}
