@@ -1,0 +1,106 @@
+//! The commands, as a user runs them.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+
+use crate::common::{data, engine};
+
+#[track_caller]
+fn output(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[track_caller]
+fn json(command: &mut Command) -> Value {
+    serde_json::from_str(&output(command.args(["-o", "json"]))).unwrap()
+}
+
+#[track_caller]
+fn fails(command: &mut Command, cause: &str) {
+    let output = command.output().unwrap();
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(1) && message.contains(cause), "{message:?} does not say {cause:?}");
+}
+
+#[test]
+fn a_seed_fixes_the_reply_with_or_without_drafts() {
+    let reply = |flags: &str| output(&mut engine(&format!("run -m qwen35.gguf -p Hi -n 40 --ignore-eos {flags}")));
+    let first = reply("--seed 1");
+    assert_ne!(first, reply("--seed 2"));
+    assert_eq!(first, reply("--seed 1 -ub 3"));
+    assert_eq!(first, reply("--seed 1 -md qwen35.gguf --spec-type ngram-simple,draft-simple"));
+    assert_eq!(first, reply("--seed 1 -md llama.gguf --spec-draft-n-max 5"));
+}
+
+#[test]
+fn a_chat_remembers_its_turns() {
+    let chat = |input: &str| {
+        let mut command = engine("run -m qwen3.gguf -n 12 --temp 0 --ignore-eos");
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap()
+    };
+    let both = chat("Hi\nMore\n");
+    assert_eq!(both, chat("\u{feff}Hi\r\n\r\nMore"));
+    let second = both.strip_prefix(&chat("Hi\n")).unwrap();
+    assert!(second.len() > 1 && second != chat("More\n"));
+}
+
+#[test]
+fn mistakes_are_named() {
+    fails(&mut engine("run -m absent.gguf -p Hi"), "absent.gguf: No such file");
+    fails(&mut engine("run -m text.txt -p Hi"), "text.txt: not a GGUF file");
+    fails(&mut engine("run -m llama.gguf -f text.txt -c 16"), "do not fit in a context of 16");
+    fails(&mut engine("run -m llama.gguf -p Hi --top-p 2"), "top_p is 2");
+    fails(&mut engine("run -m llama.gguf -p Hi --spec-type draft-simple"), "-md");
+    fails(engine("run -m llama.gguf --raw -p").arg(""), "the prompt is empty");
+    fails(&mut engine("perplexity -m llama.gguf -f text.txt"), "less than one chunk of 512");
+    fails(&mut engine("test-ops --filter nothing-has-this-name"), "no case matches");
+}
+
+#[test]
+fn bench_runs_each_combination() {
+    let tests = json(&mut engine("bench -m qwen35.gguf -p 9,0 -n 3 -d 0,20 -ctk f16,q8_0 -ub 4 -npl 1,3 -r 2"));
+    let tests = tests.as_array().unwrap();
+    assert_eq!(tests.len(), 16);
+    assert!(
+        tests
+            .iter()
+            .all(|test| test["avg_ts"].as_f64() > Some(0.0) && test["samples_ts"].as_array().unwrap().len() == 2)
+    );
+}
+
+#[test]
+fn logit_files_are_those_of_llama_cpp() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("ours.kld");
+    let save = || engine("perplexity -m llama.gguf -f text.txt -c 32 --chunks 2 --kl-divergence-base");
+    output(save().arg(&path));
+    let (ours, theirs) = (std::fs::read(&path).unwrap(), std::fs::read(data("llama.kld")).unwrap());
+    assert_eq!((ours.len(), &ours[..20 + 4 * 64]), (theirs.len(), &theirs[..20 + 4 * 64]));
+
+    let compare =
+        |model: &str| engine(&format!("perplexity -m {model}.gguf -ub 5 --kl-divergence --kl-divergence-base"));
+    for base in [&data("llama.kld"), &path] {
+        let report = json(compare("llama").arg(base));
+        let number = |name: &str| report[name].as_f64().unwrap();
+        assert!(
+            number("mean_kld").abs() < 1e-5 && (number("perplexity") / number("base_perplexity") - 1.0).abs() < 1e-3,
+            "{report}"
+        );
+        assert_eq!((number("tokens"), number("top_token_agreement")), (30.0, 1.0));
+    }
+    let other = json(compare("qwen2").arg(&path));
+    assert!(other["mean_kld"].as_f64() > Some(0.1) && other["top_token_agreement"].as_f64() < Some(0.5), "{other}");
+
+    std::fs::write(&path, &ours[..ours.len() - 2]).unwrap();
+    fails(compare("llama").arg(&path), "truncated");
+    std::fs::write(&path, [&ours[..ours.len() - 2000], &[0; 2000]].concat()).unwrap();
+    fails(compare("llama").arg(&path), "is corrupt");
+    std::fs::write(&path, "notes").unwrap();
+    fails(save().arg(&path), "left as it is");
+}
