@@ -5,6 +5,8 @@ Needs torch, transformers and gguf; a llama.cpp source tree, for its converter; 
 llama-tokenize and llama-perplexity on the PATH.
 """
 
+# mypy: disable-error-code="import-not-found, import-untyped"
+
 import argparse
 import importlib
 import json
