@@ -4,19 +4,23 @@
 //! The library never prints: it returns values and [`Error`]s, and reports long work to a
 //! [`progress::Progress`].
 
+pub mod ab;
 pub mod archive;
+pub mod bisect;
 pub mod build;
 pub mod cache;
 pub mod digest;
 pub mod disk;
 pub mod error;
 pub mod files;
+pub mod gate;
 pub mod git;
 pub mod http;
 pub mod impact;
 pub mod import;
 pub mod lock;
 pub mod manifest;
+pub mod markup;
 pub mod package;
 pub mod patch;
 pub mod progress;
@@ -30,6 +34,7 @@ pub mod switch;
 pub mod toml_file;
 pub mod toolchain;
 pub mod tree;
+pub mod trial;
 
 use std::sync::Arc;
 

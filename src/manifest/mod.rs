@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::source::Source;
-use crate::switch::Switch;
+use crate::switch::{Switch, Tolerance};
 use crate::toml_file::TomlFile;
 use crate::{Error, Result};
 pub use patch::{Os, Patch, PatchType, Retirement, Variant};
@@ -52,6 +52,9 @@ pub struct Manifest {
     /// Environment variables that patches read, and that are not switches.
     #[serde(default)]
     pub other_variables: Vec<String>,
+    /// How far patches may move the logits, for each model that gates run.
+    #[serde(default)]
+    pub tolerance: Tolerance,
     /// Other files that repeat the default release's pin.
     #[serde(default, rename = "pin-file")]
     pub pin_files: Vec<PinFile>,

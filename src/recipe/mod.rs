@@ -70,7 +70,7 @@ pub struct Recipe {
     #[serde(skip_serializing)]
     pub ci: Ci,
     #[serde(skip_serializing, rename = "gate")]
-    pub gates: Vec<toml::Table>,
+    pub gates: Vec<crate::gate::Gate>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]

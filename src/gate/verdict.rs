@@ -1,0 +1,117 @@
+//! From what a run showed to whether that is allowed.
+
+use serde::{Deserialize, Serialize};
+
+use super::logits::Divergence;
+use crate::switch::{Budget, Promise};
+
+/// What one run showed. It is cached, so it says nothing about tolerances.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Observation {
+    Succeeded,
+    Identical,
+    /// Where the outputs part.
+    Differs(String),
+    Diverges(Divergence),
+    /// The command failed, or its output cannot be read.
+    Broken(String),
+    CannotRun(String),
+}
+
+impl Observation {
+    /// Crashes and obstacles may be the machine's fault, and are tried again.
+    pub fn is_lasting(&self) -> bool {
+        !matches!(self, Self::Broken(_) | Self::CannotRun(_))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    /// The row may change the output, and this gate knows only "identical".
+    Undecided,
+    Pass,
+    Skip,
+    Fail,
+}
+
+impl Status {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Undecided => "n/a",
+            Self::Pass => "pass",
+            Self::Skip => "SKIP",
+            Self::Fail => "FAIL",
+        }
+    }
+}
+
+/// One gate's word on one row.
+#[derive(Clone, Debug, Serialize)]
+pub struct Verdict {
+    pub gate: String,
+    pub status: Status,
+    pub detail: String,
+    pub promise: Promise,
+    #[serde(flatten)]
+    pub divergence: Option<Divergence>,
+    /// Whether the output was compared, rather than the command just run.
+    #[serde(skip)]
+    pub compared: bool,
+    pub cached: bool,
+    pub seconds: f64,
+}
+
+/// `floor` is the noise floor as it counts, after the manifest's cap.
+pub fn judge(
+    observation: &Observation,
+    promise: Promise,
+    budget: &Budget,
+    floor: f64,
+) -> (Status, String) {
+    let status = |holds: bool| if holds { Status::Pass } else { Status::Fail };
+    let sign =
+        |holds: bool, kept: &'static str, broken: &'static str| if holds { kept } else { broken };
+    match (observation, promise) {
+        (Observation::Succeeded, _) => (Status::Pass, "succeeded".into()),
+        (Observation::Identical, _) => (Status::Pass, "identical".into()),
+        (Observation::Broken(why), _) => (Status::Fail, why.clone()),
+        (Observation::CannotRun(why), _) => (Status::Skip, why.clone()),
+        (Observation::Differs(place), Promise::Identical) => {
+            (Status::Fail, format!("must be identical, but {place}"))
+        }
+        (Observation::Differs(_), _) => (Status::Undecided, "differs, as it may".into()),
+        (Observation::Diverges(Divergence { kld, .. }), Promise::Identical) => (
+            Status::Fail,
+            format!("must be identical, but KLD is {kld:.2e}"),
+        ),
+        (Observation::Diverges(Divergence { kld, .. }), Promise::NoiseFloor) => {
+            let within = *kld <= floor;
+            (
+                status(within),
+                format!(
+                    "KLD {kld:.2e} {} noise floor {floor:.2e}",
+                    sign(within, "≤", ">")
+                ),
+            )
+        }
+        (Observation::Diverges(Divergence { kld, top_agreement }), Promise::Budget) => {
+            let limit = budget.kld.max(floor);
+            let (near, agrees) = (*kld <= limit, *top_agreement >= budget.top_agreement);
+            let top = format!(
+                "top token {:.1}% {} {:.1}%",
+                100.0 * top_agreement,
+                sign(agrees, "≥", "<"),
+                100.0 * budget.top_agreement
+            );
+            (
+                status(near && agrees),
+                format!(
+                    "KLD {kld:.2e} {} budget {limit:.2e}, {top}",
+                    sign(near, "≤", ">")
+                ),
+            )
+        }
+    }
+}

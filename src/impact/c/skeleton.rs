@@ -1,0 +1,220 @@
+//! A file cut down to its declarations, for the parser. Bodies are most of a file, and hold most
+//! of what a grammar cannot read, so leaving them out makes parsing both fast and dependable.
+
+use std::ops::Range;
+
+use super::annotations::{Annotation, Annotations};
+use super::lex::{self, Role, Token};
+
+pub struct Skeleton {
+    pub text: String,
+    /// For each token of `text`, its offset there and its index among the file's tokens.
+    places: Vec<(usize, usize)>,
+}
+
+impl Skeleton {
+    pub fn new(tokens: &[Token], annotations: &Annotations) -> Self {
+        let code = live_code(tokens);
+        let mut cutter = Cutter {
+            tokens,
+            code: &code,
+            kept: Vec::new(),
+            statement: 0,
+        };
+        cutter.cut(annotations);
+        let mut skeleton = Self {
+            text: String::new(),
+            places: Vec::with_capacity(cutter.kept.len()),
+        };
+        for index in cutter.kept {
+            if tokens[index].spaced
+                || skeleton
+                    .places
+                    .last()
+                    .is_some_and(|last| last.1 + 1 != index)
+            {
+                skeleton.text.push(' ');
+            }
+            skeleton.places.push((skeleton.text.len(), index));
+            skeleton.text.push_str(tokens[index].text);
+        }
+        skeleton
+    }
+
+    /// The file's tokens from the first to the last that lie in `bytes`, with all that was cut between them.
+    pub fn span(&self, bytes: Range<usize>) -> Range<usize> {
+        let places = self.places_in(bytes);
+        places
+            .first()
+            .zip(places.last())
+            .map_or(0..0, |(first, last)| first.1..last.1 + 1)
+    }
+
+    /// Only the tokens in `bytes` that the parser saw.
+    pub fn kept(&self, bytes: Range<usize>) -> impl Iterator<Item = usize> {
+        self.places_in(bytes).iter().map(|place| place.1)
+    }
+
+    fn places_in(&self, bytes: Range<usize>) -> &[(usize, usize)] {
+        let position = |offset| self.places.partition_point(|place| place.0 < offset);
+        &self.places[position(bytes.start)..position(bytes.end.max(bytes.start))]
+    }
+}
+
+/// An `#if` that is open.
+struct Conditional {
+    /// The depth of brackets where it began.
+    depth: isize,
+    live: bool,
+    /// An earlier branch left a bracket open or closed, so the later ones are its alternatives.
+    settled: bool,
+}
+
+/// The indices of the tokens to parse: every branch of each `#if`, but for `#if 0` and for
+/// branches that would open the same bracket twice.
+fn live_code(tokens: &[Token]) -> Vec<usize> {
+    let (mut code, mut open) = (Vec::with_capacity(tokens.len()), Vec::<Conditional>::new());
+    let mut depth = 0;
+    for (index, token) in tokens.iter().enumerate() {
+        let live = open.last().is_none_or(|inner| inner.live);
+        match token.role {
+            Role::Code if live => {
+                depth += isize::from(matches!(token.text, "{" | "("))
+                    - isize::from(matches!(token.text, "}" | ")"));
+                code.push(index);
+            }
+            Role::Hash => {
+                let line = lex::directive(&tokens[index..]);
+                match (line.first().map_or("", |word| word.text), open.last_mut()) {
+                    ("if" | "ifdef" | "ifndef", _) => {
+                        let never = matches!(line, [_, zero] if zero.text == "0");
+                        open.push(Conditional {
+                            depth,
+                            live: live && !never,
+                            settled: !live,
+                        });
+                    }
+                    ("else" | "elif" | "elifdef" | "elifndef", Some(inner)) => {
+                        inner.settled |= inner.depth != depth;
+                        inner.live = !inner.settled;
+                    }
+                    ("endif", _) => drop(open.pop()),
+                    _ => {}
+                }
+            }
+            _ => {}
+        }
+    }
+    code
+}
+
+struct Cutter<'t> {
+    tokens: &'t [Token<'t>],
+    code: &'t [usize],
+    kept: Vec<usize>,
+    /// Where in `kept` the present statement began.
+    statement: usize,
+}
+
+impl<'t> Cutter<'t> {
+    fn text(&self, at: usize) -> &'t str {
+        self.code
+            .get(at)
+            .map_or("", |&index| self.tokens[index].text)
+    }
+
+    fn cut(&mut self, annotations: &Annotations) {
+        // The ends of the wrappers that are open: where the first argument stops, and the `)`.
+        let mut wrappers: Vec<(usize, usize)> = Vec::new();
+        let mut at = 0;
+        while at < self.code.len() {
+            if let Some((_, close)) = wrappers.pop_if(|wrapper| wrapper.0 <= at) {
+                at = at.max(close + 1);
+                continue;
+            }
+            let called = self.text(at + 1) == "(";
+            at = match annotations.get(self.text(at)) {
+                Some(Annotation::Word) if !self.is_operand(at) => at + 1,
+                Some(Annotation::Call) if called => self.closing(at + 1) + 1,
+                Some(Annotation::Wrapper) if called && wrappers.is_empty() => {
+                    wrappers.push((self.argument_end(at + 2), self.closing(at + 1)));
+                    at + 2
+                }
+                _ if called && self.is_macro_statement(at) => self.closing(at + 1) + 1,
+                _ => self.keep(at),
+            };
+        }
+    }
+
+    /// A word that one file defines as nothing can be a name or a value in another.
+    fn is_operand(&self, at: usize) -> bool {
+        let before = self
+            .kept
+            .last()
+            .map_or("", |&index| self.tokens[index].text);
+        matches!(self.text(at + 1), "=" | "," | "}") && matches!(before, "{" | "," | "=")
+    }
+
+    /// A statement such as `INSTANTIATE(f16, 64)`, which only the preprocessor can read.
+    fn is_macro_statement(&self, at: usize) -> bool {
+        let name = self.text(at);
+        self.kept.len() == self.statement
+            && name.contains('_')
+            && !name.bytes().any(|byte| byte.is_ascii_lowercase())
+            && !matches!(self.text(self.closing(at + 1) + 1), "{" | ":" | "=" | ",")
+    }
+
+    /// Keeps a token, or the two braces of a body, and returns the next position.
+    fn keep(&mut self, at: usize) -> usize {
+        let text = self.text(at);
+        let is_body = text == "{" && !self.opens_scope();
+        self.kept.push(self.code[at]);
+        let last = if is_body { self.closing(at) } else { at };
+        self.kept.extend(self.code.get(last).filter(|_| is_body));
+        if matches!(text, "{" | "}" | ";") {
+            self.statement = self.kept.len();
+        }
+        last + 1
+    }
+
+    /// Whether the statement so far is the head of a namespace, a type or an `extern "C"` block.
+    fn opens_scope(&self) -> bool {
+        let (mut angles, mut scope) = (0_usize, false);
+        for &index in &self.kept[self.statement..] {
+            match self.tokens[index].text {
+                "operator" => return false,
+                "<" => angles += 1,
+                ">" => angles = angles.saturating_sub(1),
+                _ if angles > 0 => {}
+                "(" | "=" => return false,
+                "namespace" | "struct" | "class" | "union" | "enum" | "extern" => scope = true,
+                _ => {}
+            }
+        }
+        scope
+    }
+
+    /// The position of the bracket that closes the one at `open`, or else the end.
+    fn closing(&self, open: usize) -> usize {
+        let (opener, mut depth) = (self.text(open), 0);
+        let closer = if opener == "{" { "}" } else { ")" };
+        let closes = |&at: &usize| {
+            depth += isize::from(self.text(at) == opener) - isize::from(self.text(at) == closer);
+            depth == 0
+        };
+        (open..self.code.len())
+            .find(closes)
+            .unwrap_or(self.code.len())
+    }
+
+    fn argument_end(&self, mut at: usize) -> usize {
+        while !matches!(self.text(at), "," | ")" | "") {
+            at = 1 + if self.text(at) == "(" {
+                self.closing(at)
+            } else {
+                at
+            };
+        }
+        at
+    }
+}

@@ -1,0 +1,121 @@
+//! A binary under test, and commands that run it.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde::Serialize;
+
+use crate::build::Built;
+use crate::digest::{Sha256, TreeId};
+use crate::recipe::Variables;
+use crate::{Error, Result, ResultExt};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Engine {
+    pub binary: PathBuf,
+    /// Of the binary alone.
+    pub sha256: Sha256,
+    /// Known only if lfpatch built it.
+    pub tree: Option<TreeId>,
+    /// The emulator that it needs here, with its arguments.
+    #[serde(skip)]
+    runner: Vec<OsString>,
+}
+
+impl Engine {
+    pub fn prebuilt(binary: &Path) -> Result<Self> {
+        let sha256 = Sha256::of_file(binary)
+            .context(|| format!("cannot use {} as the binary", binary.display()))?;
+        Ok(Self {
+            binary: std::path::absolute(binary)?,
+            sha256,
+            tree: None,
+            runner: Vec::new(),
+        })
+    }
+
+    pub fn built(built: &Built) -> Result<Self> {
+        let binary = built.binary(None)?;
+        let command = built.command(binary)?;
+        let words = std::iter::once(command.get_program()).chain(command.get_args());
+        let runner = words
+            .take_while(|&word| word != binary)
+            .map(OsString::from)
+            .collect();
+        Ok(Self {
+            tree: Some(built.tree),
+            runner,
+            ..Self::prebuilt(binary)?
+        })
+    }
+
+    /// What tells this build from any other.
+    pub fn identity(&self) -> String {
+        let origin = self
+            .tree
+            .map_or("prebuilt".into(), |tree| format!("tree {tree}"));
+        format!("{origin}, sha256 {}", self.sha256.short())
+    }
+
+    fn folder(&self) -> &Path {
+        self.binary
+            .parent()
+            .expect("the path is absolute and names a file")
+    }
+
+    /// The shared libraries beside the binary, where llama.cpp keeps nearly all of its code.
+    pub fn libraries(&self) -> Result<Vec<PathBuf>> {
+        let mut paths = fs_err::read_dir(self.folder())?
+            .map(|entry| Ok(entry?.path()))
+            .collect::<Result<Vec<_>>>()?;
+        let is_library = |name: &str| {
+            name.split('.')
+                .skip(1)
+                .any(|part| matches!(part, "so" | "dll" | "dylib"))
+        };
+        paths.retain(|path| {
+            path.is_file()
+                && !path.is_symlink()
+                && is_library(&path.file_name().unwrap_or_default().to_string_lossy())
+        });
+        paths.sort();
+        Ok(paths)
+    }
+
+    /// Adds `{binary}` and `{bin}`, its folder.
+    pub fn variables(&self, variables: Variables) -> Variables {
+        variables
+            .with("binary", self.binary.display())
+            .with("bin", self.folder().display())
+    }
+
+    /// Whether a command has one of those placeholders.
+    pub fn is_named_in(words: &[String]) -> bool {
+        words
+            .iter()
+            .any(|word| word.contains("{binary}") || word.contains("{bin}"))
+    }
+}
+
+/// `words` with their placeholders filled in. If the program is the engine's, its emulator goes first.
+pub fn command(words: &[String], engine: Option<&Engine>, variables: Variables) -> Result<Command> {
+    let variables = match engine {
+        Some(engine) => engine.variables(variables),
+        None => variables,
+    };
+    let runner = engine
+        .filter(|_| Engine::is_named_in(words.get(..1).unwrap_or_default()))
+        .map_or(&[][..], |engine| &engine.runner);
+    let mut words = runner
+        .iter()
+        .cloned()
+        .chain(variables.expand_all(words)?.into_iter().map(OsString::from));
+    let mut command = Command::new(
+        words
+            .next()
+            .ok_or_else(|| Error::invalid("the command is empty"))?,
+    );
+    command.args(words);
+    Ok(command)
+}
