@@ -2,17 +2,20 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use serde::Deserialize;
 use toml::{Table, Value};
 
+use super::clean::subfolders;
 use super::environment::tool_home;
 use super::log::Log;
 use super::store::{Component, Dependency};
 use super::workshop::Workshop;
+use crate::progress::Unit;
 use crate::recipe::Recipe;
 use crate::toml_file::TomlFile;
-use crate::{Result, files};
+use crate::{Error, Result, ResultExt, files};
 
 /// The parts of the user's cargo configuration that say where crates come from.
 const KEPT_SETTINGS: [&str; 5] = ["source", "registry", "registries", "http", "net"];
@@ -20,12 +23,11 @@ const TREE_CONFIG: &str = ".cargo/config.toml";
 
 pub(super) fn complete_environment(workshop: &mut Workshop) -> Result<()> {
     let (job, recipe) = (workshop.job, workshop.job.recipe);
-    workshop.set(
-        "CARGO_HOME",
-        private_home(&job.builder.set.context.cache.folder("toolchains/cargo")?)?,
-    );
+    let home = job.builder.set.context.cache.folder("toolchains/cargo")?;
+    let vendored = copy_registry_settings(&home)?;
+    workshop.set("CARGO_HOME", &home);
     workshop.set("CARGO_TARGET_DIR", workshop.out.clone());
-    workshop.set("CARGO_ENCODED_RUSTFLAGS", rustflags(workshop)?.join("\x1f"));
+
     // Lets the `cc` crate read the quoted paths in CFLAGS.
     workshop.set("CC_SHELL_ESCAPED_FLAGS", "1");
     for platform in [crate::recipe::Platform::host(), recipe.platform()] {
@@ -55,7 +57,61 @@ pub(super) fn complete_environment(workshop: &mut Workshop) -> Result<()> {
         workshop.set("RUSTC_BOOTSTRAP", "1");
         workshop.set("CARGO_UNSTABLE_BUILD_STD", recipe.cargo.build_std.join(","));
     }
+    // The folder that holds crates is named after the mirror they came from, and exists only once they are fetched.
+    fetch(workshop)?;
+    let crates = subfolders(&home.join("registry/src"))?
+        .into_iter()
+        .chain(vendored);
+    let mut flags = rustflags(workshop)?;
+    flags.extend(
+        crates.map(|folder| format!("--remap-path-prefix={}=/lfpatch-crates", folder.display())),
+    );
+    workshop.set("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
     Ok(())
+}
+
+fn fetch(workshop: &Workshop) -> Result<()> {
+    let target = format!("--target={}", workshop.job.recipe.platform());
+    let mut command = isolated(
+        workshop,
+        &["cargo", "fetch", "--locked", &target].map(String::from),
+    );
+    let _task =
+        workshop
+            .job
+            .builder
+            .set
+            .context
+            .progress
+            .start("fetching crates", Unit::Items, None);
+    let output = command.output().context(|| "cannot start cargo")?;
+    match output.status.success() {
+        true => Ok(()),
+        false => Err(Error::failed("cargo cannot fetch the tree's dependencies")
+            .with_detail(String::from_utf8_lossy(&output.stderr))),
+    }
+}
+
+/// A cargo command that obeys the tree's settings and no others. By itself cargo reads every
+/// `.cargo/config.toml` above the folder it starts in, the user's included.
+fn isolated(workshop: &Workshop, words: &[String]) -> Command {
+    let mut command = workshop.command(words);
+    command.current_dir(
+        workshop
+            .source
+            .ancestors()
+            .last()
+            .expect("a path has a root"),
+    );
+    command
+        .arg("--manifest-path")
+        .arg(workshop.source.join("Cargo.toml"));
+    if workshop.source.join(TREE_CONFIG).is_file() {
+        command
+            .arg("--config")
+            .arg(workshop.source.join(TREE_CONFIG));
+    }
+    command
 }
 
 fn target_setting(triple: &str, key: &str) -> String {
@@ -65,20 +121,29 @@ fn target_setting(triple: &str, key: &str) -> String {
     )
 }
 
-/// Makes `home` a cargo home with the user's registry settings, and none of their profiles,
-/// flags or linkers.
-fn private_home(home: &Path) -> Result<PathBuf> {
-    let theirs =
-        tool_home("CARGO_HOME", ".cargo").map(|theirs| read_table(&theirs.join("config.toml")));
-    let mut config = theirs.transpose()?.unwrap_or_default();
+/// Gives the cargo home `home` the user's registry settings, and none of their profiles, flags or
+/// linkers. Returns the folders of vendored crates that those settings name.
+fn copy_registry_settings(home: &Path) -> Result<Vec<PathBuf>> {
+    let theirs = tool_home("CARGO_HOME", ".cargo").unwrap_or_else(|| home.to_owned());
+    let mut config = read_table(&theirs.join("config.toml"))?;
     config.retain(|key, _| KEPT_SETTINGS.contains(&key));
+    let mut vendored = Vec::new();
+    let sources = config.get_mut("source").and_then(Value::as_table_mut);
+    for (_, source) in sources.into_iter().flatten() {
+        if let Some(Value::String(directory)) = source.get_mut("directory") {
+            // cargo counts a relative path from the parent of the folder that holds the settings.
+            let folder = theirs.with_file_name(&directory);
+            *directory = folder.display().to_string();
+            vendored.push(folder);
+        }
+    }
     let path = home.join("config.toml");
     if files::write_if_changed(&path, toml::to_string(&config)?)? {
         // A proxy's address or a registry's token may be secret.
         #[cfg(unix)]
         fs_err::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
     }
-    Ok(home.to_owned())
+    Ok(vendored)
 }
 
 fn read_table(path: &Path) -> Result<Table> {
@@ -88,7 +153,7 @@ fn read_table(path: &Path) -> Result<Table> {
     }
 }
 
-/// The tree's own flags, which cargo ignores once the environment has any, then ours.
+/// cargo takes flags from one place alone, so this joins the tree's, the recipe's and ours.
 fn rustflags(workshop: &Workshop) -> Result<Vec<String>> {
     let recipe = workshop.job.recipe;
     let config = Value::Table(read_table(&workshop.source.join(TREE_CONFIG))?);
@@ -108,6 +173,9 @@ fn rustflags(workshop: &Workshop) -> Result<Vec<String>> {
             .collect(),
         _ => Vec::new(),
     };
+    if let Some(text) = workshop.environment.get("RUSTFLAGS") {
+        flags.extend(text.to_string_lossy().split_whitespace().map(str::to_owned));
+    }
     flags.extend(workshop.variables.expand_all(&recipe.cargo.rustflags)?);
     flags.extend(
         workshop
@@ -160,27 +228,10 @@ struct Message {
 }
 
 pub(super) fn build(workshop: &Workshop, log: &mut Log) -> Result<Vec<Dependency>> {
-    let mut command = workshop.command(
-        &workshop
-            .variables
-            .expand_all(&arguments("build", workshop.job.recipe))?,
-    );
-    // cargo obeys every `.cargo/config.toml` above the folder it starts in, the user's included.
-    command.current_dir(
-        workshop
-            .source
-            .ancestors()
-            .last()
-            .expect("a path has a root"),
-    );
-    command
-        .arg("--manifest-path")
-        .arg(workshop.source.join("Cargo.toml"));
-    if workshop.source.join(TREE_CONFIG).is_file() {
-        command
-            .arg("--config")
-            .arg(workshop.source.join(TREE_CONFIG));
-    }
+    let words = workshop
+        .variables
+        .expand_all(&arguments("build", workshop.job.recipe))?;
+    let mut command = isolated(workshop, &words);
     command.arg("--message-format=json-render-diagnostics");
     let mut manifests = BTreeSet::new();
     log.run(command, |line, task| {

@@ -95,7 +95,7 @@ pub(super) fn remove(path: &Path) -> Result<()> {
 }
 
 /// The folders in `folder` whose names do not start with a dot.
-fn subfolders(folder: &Path) -> Result<Vec<PathBuf>> {
+pub(super) fn subfolders(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for entry in files::optional(fs_err::read_dir(folder))?
         .into_iter()

@@ -216,6 +216,13 @@ impl<'a> Builder<'a> {
         })
     }
 
+    /// A temporary folder, which `clean` removes if a killed run leaves it behind.
+    pub fn scratch(&self) -> Result<tempfile::TempDir> {
+        let parent = self.folder.join(workshop::FOLDER);
+        fs_err::create_dir_all(&parent)?;
+        Ok(tempfile::tempdir_in(parent)?)
+    }
+
     /// The folders of this machine that a build reads, and that no binary should name.
     pub fn private_folders(&self) -> Vec<PathBuf> {
         let ours = [

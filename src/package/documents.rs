@@ -90,7 +90,7 @@ impl Release<'_> {
             .types
             .iter()
             .any(|kind| matches!(kind, PatchType::Fix | PatchType::Guard));
-        let diff = STANDARD.encode(fs_err::read(self.set.patch_path(variant))?);
+        let diff = STANDARD.encode(self.set.patch_text(&variant.file)?.bytes());
         Ok(json!({
             "type": "unofficial",
             "diff": { "text": { "contentType": "text/x-diff", "encoding": "base64", "content": diff } },

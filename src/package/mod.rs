@@ -19,7 +19,7 @@ pub use verify::{Difference, Verdict, verify};
 use self::contents::{Contents, Format};
 use crate::build::{Artifact, Builder, Built};
 use crate::digest::{Sha256, TreeId};
-use crate::files::{self, Guard};
+use crate::files;
 use crate::manifest::Os;
 use crate::recipe::{DEFAULT_EPOCH, Recipe};
 use crate::selection::{Request, Selection};
@@ -77,7 +77,7 @@ impl Packager<'_> {
         inspect::binaries(&contents, recipe, &self.builder)?;
         let origin = self.seal(&mut contents, request, &selection, built.tree, Some(&built))?;
 
-        let stem = self.stem(request, &selection, &recipe.target);
+        let stem = self.stem(&selection, recipe.platform().os(), &recipe.target);
         let format = if recipe.platform().os() == Os::Windows {
             Format::Zip
         } else {
@@ -112,7 +112,7 @@ impl Packager<'_> {
         let mut contents = self.common_contents(&selection)?;
         patches::add_series(&mut contents, set, &selection, tree)?;
         self.seal(&mut contents, request, &selection, tree, None)?;
-        let stem = self.stem(request, &selection, "patches");
+        let stem = self.stem(&selection, Os::Linux, "patches");
         self.write(
             &format!("{stem}.tar.gz"),
             &contents.pack(Format::TarGz, &stem, DEFAULT_EPOCH)?,
@@ -122,10 +122,7 @@ impl Packager<'_> {
     /// Writes `SHA256SUMS` for every file of this version in the folder, whichever run made it.
     pub fn sums(&self) -> Result<Artifact> {
         let set = self.builder.set;
-        let _guard = Guard::acquire(
-            &self.builder.folder.join(".sums.lock"),
-            &*set.context.progress,
-        )?;
+
         let start = file_name(&[&set.manifest.name, &set.manifest.version, ""]);
         let mut lines = BTreeMap::new();
         for entry in fs_err::read_dir(&self.folder)? {
@@ -187,10 +184,14 @@ impl Packager<'_> {
         Ok(origin)
     }
 
-    /// `NAME-VERSION[-RELEASE]-WHAT`, with the selection's name if it is not a release's usual one.
-    fn stem(&self, request: &Request, selection: &Selection, what: &str) -> String {
+    /// `NAME-VERSION[-RELEASE]-WHAT`, with the selection's name if it is not the release's default on `os`.
+    fn stem(&self, selection: &Selection, os: Os, what: &str) -> String {
         let manifest = &self.builder.set.manifest;
-        let usual = request.with.is_empty() && request.without.is_empty() && !request.unpatched;
+        let default = self
+            .builder
+            .set
+            .select(&Request::default_for(&selection.release.name, os));
+        let usual = default.is_ok_and(|default| default.digest() == selection.digest());
         let middle = match usual {
             true => (manifest.releases.len() > 1).then(|| selection.release.name.clone()),
             false => Some(selection.name()),
@@ -219,7 +220,7 @@ impl Packager<'_> {
                 "the recipe has no `smoke` command under [package]".into(),
             ));
         }
-        let folder = tempfile::tempdir_in(&self.builder.folder)?;
+        let folder = self.builder.scratch()?;
         format.unpack(archive, folder.path())?;
         let top = folder.path().join(stem);
         for words in &recipe.package.smoke {

@@ -69,7 +69,7 @@ pub(super) fn add_series(
         };
         contents.add(
             format!("patches/{name}"),
-            fs_err::read(set.patch_path(variant))?,
+            set.patch_text(&variant.file)?.bytes(),
         );
     }
     contents.add("patches/series", series);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::{ORIGIN, Origin, Packager, SUMS};
-use crate::build::{self, Builder};
+use crate::build::Builder;
 use crate::digest::{Sha256, TreeId};
 use crate::recipe::Recipe;
 use crate::set::Set;
@@ -132,11 +132,7 @@ fn rebuild(set: &Set, origin: &Origin) -> Result<(Sha256, Digests)> {
             origin.version, origin.name
         )));
     }
-    let parent = set.root.join(build::FOLDER);
-    fs_err::create_dir_all(&parent)?;
-    let folder = tempfile::Builder::new()
-        .prefix(".rebuild-")
-        .tempdir_in(parent)?;
+    let folder = Builder::new(set).scratch()?;
     let builder = Builder {
         folder: folder.path().to_owned(),
         sccache: false,

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use lfpatch::Result;
 use lfpatch::package::{self, Packager};
+use lfpatch::selection::Request;
 use serde_json::json;
 
 use super::{BuilderArgs, TargetsArgs, artifact_lines, for_each_target};
@@ -13,7 +14,7 @@ use crate::cli::App;
 pub struct Args {
     #[command(flatten)]
     targets: TargetsArgs,
-    /// Make only the archive of patches; this builds nothing
+    /// Make only the archives of patches, for every release unless one is named
     #[arg(long, conflicts_with_all = ["target", "all", "no_patches"])]
     patches_only: bool,
     /// Leave out the archive of patches
@@ -48,9 +49,22 @@ impl Args {
             },
             self.build.selection.request(),
         );
-        let patches = (!self.no_patches)
-            .then(|| packager.patches(&request))
-            .transpose()?;
+        let releases = match self.patches_only && request.release.is_none() {
+            true => set
+                .manifest
+                .releases
+                .iter()
+                .map(|release| Some(release.name.clone()))
+                .collect(),
+            false => Vec::from_iter((!self.no_patches).then(|| request.release.clone())),
+        };
+        let pack = |release| {
+            packager.patches(&Request {
+                release,
+                ..request.clone()
+            })
+        };
+        let patches = releases.into_iter().map(pack).collect::<Result<Vec<_>>>()?;
         let (outcomes, ending) =
             for_each_target(app, &recipes, |recipe| packager.target(recipe, &request));
         let (mut artifacts, mut targets) = (Vec::new(), Vec::new());

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use super::{add_optional_patch, set_over};
+use super::{add_optional_patch, append, set_over};
 use crate::common::{Output, Sandbox};
 
 const MANIFEST: &str = r#"
@@ -41,21 +41,21 @@ fn cargo_set() -> Sandbox {
         "kind = \"cargo\"\noutputs = [\"hello\"]\ndefault = true\n",
     );
     sandbox.write(
-        "../vendor/mark/Cargo.toml",
+        "../home/vendor/mark/Cargo.toml",
         "[package]\nname = \"mark\"\nversion = \"1.0.0\"\nlicense = \"MIT/Apache-2.0\"\n",
     );
     sandbox.write(
-        "../vendor/mark/src/lib.rs",
-        "pub fn mark(loud: bool) -> char { if loud { '!' } else { '.' } }",
+        "../home/vendor/mark/src/lib.rs",
+        "pub fn mark(loud: bool) -> char { assert!(std::hint::black_box(true)); if loud { '!' } else { '.' } }",
     );
-    sandbox.write("../vendor/mark/LICENSE-MIT", "Terms.");
-    sandbox.write("../vendor/mark/.cargo-checksum.json", r#"{"files":{}}"#);
-    let settings = format!(
-        "registries.ours.index = \"https://example.org/index\"\nnet.offline = true\n\
-         source.ours = {{ registry = \"https://example.org/index\", replace-with = \"vendor\" }}\n\
-         source.vendor.directory = {:?}\nbuild.rustc-wrapper = \"no-such-program\"\n",
-        sandbox.top.join("vendor")
+    sandbox.write("../home/vendor/mark/LICENSE-MIT", "Terms.");
+    sandbox.write(
+        "../home/vendor/mark/.cargo-checksum.json",
+        r#"{"files":{}}"#,
     );
+    let settings = "registries.ours.index = \"https://example.org/index\"\nnet.offline = true\n\
+         source.ours = { registry = \"https://example.org/index\", replace-with = \"vendor\" }\n\
+         source.vendor.directory = \"vendor\"\nbuild.rustc-wrapper = \"no-such-program\"\n";
     sandbox.write("../home/.cargo/config.toml", settings);
     sandbox
 }
@@ -153,4 +153,24 @@ fn a_compiler_error_is_shown() {
         .exits(1)
         .says("cannot find value `patched`")
         .says("build/cpu/build.log");
+}
+
+#[test]
+fn the_trees_flags_and_the_recipes_all_reach_rustc() {
+    let sandbox = cargo_set();
+    sandbox.write(
+        "base/.cargo/config.toml",
+        "build.rustflags = [\"--cfg=tree\"]",
+    );
+    append(
+        &sandbox,
+        "recipes/cpu.toml",
+        "env.RUSTFLAGS = \"--cfg=env\"\ncargo.rustflags = [\"--cfg=recipe\"]",
+    );
+    append(
+        &sandbox,
+        "base/src/main.rs",
+        "const _: () = assert!(cfg!(all(tree, env, recipe)));\n",
+    );
+    run(&sandbox, &["build", "--unlocked", "--unpatched"]).exits(0);
 }

@@ -203,3 +203,30 @@ fn verify_refuses_archives_that_are_not_ours() {
         .exits(2)
         .says("../recipes/cpu.toml");
 }
+
+#[test]
+fn releases_and_selections_get_archives_of_their_own() {
+    let sandbox = script_set();
+    append(
+        &sandbox,
+        "patches/manifest.toml",
+        "[[release]]\nname = \"r2\"\nbase = { path = \"base\" }\n",
+    );
+    sandbox.ok(&["lock"]);
+    sandbox
+        .ok(&["package", "--patches-only"])
+        .says("demo-1.2.0-r1-patches.tar.gz")
+        .says("demo-1.2.0-r2-patches.tar.gz");
+    sandbox
+        .ok(&["package", "--no-patches"])
+        .says("demo-1.2.0-r2-cpu.tar.gz");
+    let other = sandbox
+        .ok(&["package", "--no-patches", "--unpatched", "--json"])
+        .json();
+    let path = other["artifacts"][0]["path"]
+        .as_str()
+        .unwrap()
+        .replace("$TOP/work/", "");
+    sandbox.ok(&["verify", "--rebuild", &path]);
+    assert_eq!(sandbox.read("dist/SHA256SUMS").lines().count(), 8);
+}
