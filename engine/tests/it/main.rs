@@ -3,6 +3,7 @@
 mod cli;
 mod common;
 mod damage;
+mod gpu;
 mod ops;
 mod oracles;
 mod scheduling;
