@@ -9,7 +9,7 @@ pub enum Error {
     Input(String),
     #[error("{}: {problem}", path.display())]
     File { path: std::path::PathBuf, problem: String },
-    #[error("{tokens} tokens do not fit in a context of {context}; shorten the text or raise -c")]
+    #[error("the text takes at least {tokens} tokens, more than the context of {context}; shorten it or raise -c")]
     Context { tokens: usize, context: usize },
     #[error("the model's output is not finite: its weights are corrupt, or too large for this device's number format")]
     NotFinite,

@@ -5,9 +5,7 @@ mod config;
 mod program;
 mod tensors;
 
-use rayon::prelude::*;
-
-use crate::device::{CacheFormat, Device, HostMatrix, Span, cpu};
+use crate::device::{CacheFormat, Device, HostMatrix, Span};
 use crate::gguf::Gguf;
 use crate::{Error, Result};
 pub use config::{Architecture, Config};
@@ -54,7 +52,6 @@ pub struct Model {
     program: Program,
     embeddings: HostMatrix,
     sequences: Vec<Sequence>,
-    inputs: Vec<f32>,
     /// The rows of the last batch that have logits.
     picks: Vec<usize>,
     passes: u64,
@@ -67,17 +64,7 @@ impl Model {
         options.logit_rows = options.logit_rows.min(options.micro_batch);
         let (program, embeddings) = builder::Builder::new(&mut *device, gguf, &config, &options)?.build()?;
         let sequences = vec![Sequence::default(); options.slots];
-        Ok(Self {
-            config,
-            options,
-            device,
-            program,
-            embeddings,
-            sequences,
-            inputs: Vec::new(),
-            picks: Vec::new(),
-            passes: 0,
-        })
+        Ok(Self { config, options, device, program, embeddings, sequences, picks: Vec::new(), passes: 0 })
     }
 
     pub fn config(&self) -> &Config {
@@ -130,7 +117,7 @@ impl Model {
             tokens.extend_from_slice(entry.tokens);
             self.picks.extend(tokens.len() - entry.outputs..tokens.len());
         }
-        self.embed(&tokens)?;
+        self.device.write_rows(self.program.stream, &self.embeddings, &tokens)?;
         self.device.run(&spans, self.program.ops(tokens.len(), &self.picks))?;
         self.passes += 1;
         for entry in entries {
@@ -185,15 +172,5 @@ impl Model {
             return Err(Error::Context { tokens: len, context: positions });
         }
         Self::check_tokens(self.config.vocabulary, tokens)
-    }
-
-    fn embed(&mut self, tokens: &[Token]) -> Result<()> {
-        let embeddings = &self.embeddings;
-        let len = tokens.len() * embeddings.columns;
-        self.inputs.resize(len.max(self.inputs.len()), 0.0);
-        // Waking threads costs more than a few rows do.
-        let rows = self.inputs[..len].par_chunks_mut(embeddings.columns).zip(tokens).with_min_len(32);
-        rows.for_each(|(row, &token)| cpu::dequantize(embeddings.format, embeddings.row(token as usize), row));
-        self.device.write(self.program.stream, &self.inputs[..len])
     }
 }

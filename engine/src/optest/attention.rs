@@ -93,10 +93,12 @@ pub(super) fn cases(tier: Tier) -> Vec<Case> {
         cases.push(shape(i).case("prefill", PREFILL));
         cases.push(shape(i).invariance_case(253));
     }
+    // GPUs have a kernel of its own for long spans, where the key heads come in fours.
+    cases.extend([0, 4].map(|i| Shape { kv_heads: 4, ..shape(i) }.case("prefill", PREFILL)));
     cases.extend([0, 12].map(|i| shape(i).case("past-9000", PAST_9000)));
     if tier == Tier::Full {
         for i in 0..48 {
-            let kv_heads = 1 + i % 2;
+            let kv_heads = [1, 2, 4, 1, 4][i % 5];
             let shape = Shape { kv_heads, ..shape(i) };
             cases.push(shape.case("every-batch", EVERY_BATCH));
             cases.push(shape.invariance_case([0, 61, 253, 1020, 2045][i % 5]));

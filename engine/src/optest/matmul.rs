@@ -1,4 +1,4 @@
-//! Cases for the ops that treat each row alone: norm, gather and the three matmuls.
+//! Cases for the ops that treat each row alone: norm, gather, writing rows and the three matmuls.
 
 use super::rig::{Rows, one_span};
 use super::{Case, Judge, Outcome, Rig, Tier, random_matrix, reference};
@@ -45,6 +45,10 @@ pub(super) fn cases(tier: Tier) -> Vec<Case> {
     for (width, rows, picks) in [(32, 1, 1), (96, 9, 4), (1056, 5, 17), (64, 300, 257)] {
         let name = format!("gather width={width} rows={rows} picks={picks}");
         cases.push(Case::new(name, move |rig| gather(rig, width, rows, picks)));
+    }
+    for (&format, picks) in Format::ALL.iter().flat_map(|format| [1, 5, 70].map(|picks| (format, picks))) {
+        let name = format!("write-rows {} picks={picks}", format.name());
+        cases.push(Case::new(name, move |rig| write_rows(rig, format, picks)));
     }
     for (i, shape) in awkward_shapes(tier).into_iter().enumerate() {
         // The small tier gives each shape a quarter of the batches, and each format all of them.
@@ -149,6 +153,19 @@ fn gather(rig: &mut Rig, width: usize, rows: usize, count: usize) -> Result<Outc
     let mut judge = Judge::new(0.0);
     for (row, found) in rig.read(output, &mut judge)?.iter().enumerate() {
         judge.identical(row, found, &inputs[picks[row]]);
+    }
+    Ok(judge.0)
+}
+
+fn write_rows(rig: &mut Rig, format: Format, count: usize) -> Result<Outcome> {
+    let table = random_matrix(&mut rig.random, format, 9, 3 * format.block_weights().max(32));
+    let picks: Vec<u32> = (0..count).map(|_| rig.random.u32(..9)).collect();
+    let output = rig.poisoned(count, table.columns)?;
+    rig.device.write_rows(output, &table, &picks)?;
+    let mut judge = Judge::new(0.0);
+    for (row, found) in rig.read(output, &mut judge)?.iter().enumerate() {
+        let weight = |column| format.weight(table.row(picks[row] as usize), column);
+        judge.identical(row, found, &(0..table.columns).map(weight).collect::<Vec<_>>());
     }
     Ok(judge.0)
 }

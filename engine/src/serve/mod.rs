@@ -144,7 +144,7 @@ impl Server {
 
     fn admit(&self, endpoint: Endpoint, bytes: &[u8]) -> Result<Responder, Failure> {
         let body = Body::parse(bytes)?;
-        let (request, reply) = body.resolve(endpoint, &self.settings)?;
+        let (request, reply) = body.resolve(endpoint, &self.settings, self.context)?;
         request.check(self.vocabulary, self.context)?;
         let (client, events) = Client::new(self.settings.clone(), reply);
         if !self.queue.push(request, client) {

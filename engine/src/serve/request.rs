@@ -122,14 +122,16 @@ impl Body {
         Ok(body)
     }
 
-    pub fn resolve(&self, endpoint: Endpoint, settings: &Settings) -> Result<(Request, Reply)> {
+    pub fn resolve(&self, endpoint: Endpoint, settings: &Settings, context: usize) -> Result<(Request, Reply)> {
         let (tokenizer, stops) = (&settings.tokenizer, self.stops()?);
         let (prompt, reply) = match (endpoint, &self.prompt) {
             (Endpoint::Chat, _) => {
                 let text = self.render(settings)?;
-                (tokenizer.encode(&text)?, Reply::chat(&text, stops))
+                (tokenizer.encode_within(&text, context)?, Reply::chat(&text, stops))
             }
-            (_, Some(Prompt::Text(text) | Prompt::Listed([text]))) => (tokenizer.encode(text)?, Reply::raw(stops)),
+            (_, Some(Prompt::Text(text) | Prompt::Listed([text]))) => {
+                (tokenizer.encode_within(text, context)?, Reply::raw(stops))
+            }
             (_, Some(Prompt::Tokens(tokens))) => (tokens.clone(), Reply::raw(stops)),
             (_, None) => return Err(Error::Input("the field prompt is missing".into())),
         };

@@ -22,6 +22,8 @@ pub struct Tokenizer {
     /// The bytes that each token stands for, or the name of a control token.
     spellings: Vec<Vec<u8>>,
     hidden: Vec<bool>,
+    /// The most bytes in a token.
+    longest: usize,
     pub begin: Option<Token>,
     /// Whether a prompt starts with `begin`.
     pub adds_begin: bool,
@@ -64,6 +66,7 @@ impl Tokenizer {
             hidden: tokens()
                 .map(|(text, kind)| !matches!(kind, NORMAL | USER_DEFINED) && ![THINK_START, THINK_END].contains(&text))
                 .collect(),
+            longest: texts.iter().map(|text| text.len()).max().unwrap_or(1).max(1),
             begin: id("bos")?,
             adds_begin: gguf.get("tokenizer.ggml.add_bos_token")?.unwrap_or(splitting.is_llama3),
             end: id("eos")?,
@@ -74,6 +77,14 @@ impl Tokenizer {
     /// The tokens of a prompt: the names of control tokens are those tokens, and `begin` comes first if the model wants it.
     pub fn encode(&self, text: &str) -> Result<Vec<Token>> {
         self.encode_with(text, EncodeOptions::no_specials())
+    }
+
+    /// [`Tokenizer::encode`], but a text that cannot fit in `context` tokens is refused before any work.
+    pub fn encode_within(&self, text: &str, context: usize) -> Result<Vec<Token>> {
+        match text.len() / self.longest {
+            tokens if tokens > context => Err(Error::Context { tokens, context }),
+            _ => self.encode(text),
+        }
     }
 
     /// [`Tokenizer::encode`], but the names of control tokens are text like any other.

@@ -54,7 +54,7 @@ fn a_chat_remembers_its_turns() {
 fn mistakes_are_named() {
     fails(&mut engine("run -m absent.gguf -p Hi"), "absent.gguf: No such file");
     fails(&mut engine("run -m text.txt -p Hi"), "text.txt: not a GGUF file");
-    fails(&mut engine("run -m llama.gguf -f text.txt -c 16"), "do not fit in a context of 16");
+    fails(&mut engine("run -m llama.gguf -f text.txt -c 16"), "more than the context of 16");
     fails(&mut engine("run -m llama.gguf -p Hi --top-p 2"), "top_p is 2");
     fails(&mut engine("run -m llama.gguf -p Hi --spec-type draft-simple"), "-md");
     fails(engine("run -m llama.gguf --raw -p").arg(""), "the prompt is empty");

@@ -173,6 +173,7 @@ fn bad_requests_are_refused_by_name() {
     server.refuses(TEXT, "{}", 400, "prompt is missing");
     server.refuses(TEXT, "{\"prompt\": [1, 9999]}", 400, "token 9999");
     server.refuses(CHAT, &question(&"word ".repeat(99)).to_string(), 400, "context of 64");
+    server.refuses(TEXT, &json!({"prompt": "x".repeat(1900)}).to_string(), 400, "context of 64");
     for (fields, cause) in [
         (json!({"messages": []}), "messages"),
         (json!({"messages": [{"role": "robot", "content": ""}]}), "role"),

@@ -3,6 +3,7 @@
 //! Quantized weights meet activations rounded to eight bits in groups of 32; everything else is f32. A row's result
 //! is the same in a batch of any size, and with any number of threads.
 
+mod arena;
 mod attention;
 mod cache;
 mod delta;
@@ -37,7 +38,7 @@ pub struct Cpu {
 /// Everything that handles name, by their ids.
 struct Memory {
     isa: Isa,
-    matrices: Vec<Vec<u8>>,
+    matrices: arena::Arena,
     vectors: Vec<Vec<f32>>,
     floats: Vec<Vec<f32>>,
     operands: Vec<Activations>,
@@ -57,7 +58,7 @@ pub fn open_with(isa: Isa, threads: Option<usize>) -> Result<Box<dyn Device>> {
         pool: pool.build().map_err(failed)?,
         memory: Memory {
             isa,
-            matrices: Vec::new(),
+            matrices: arena::Arena::default(),
             vectors: Vec::new(),
             floats: Vec::new(),
             operands: Vec::new(),
@@ -72,12 +73,14 @@ impl Cpu {
     fn zeros<T: Zeroable>(&mut self, rows: usize, width: usize) -> Result<Vec<T>> {
         let len = rows.saturating_mul(width);
         let bytes = len.saturating_mul(size_of::<T>());
-        let values = bytemuck::try_zeroed_vec(len).map_err(|()| {
-            let (wanted, used) = (bytes >> 20, self.used >> 20);
-            Error::Device(format!("the CPU is out of memory: {wanted} MiB more were needed, with {used} MiB in use"))
-        })?;
-        self.used += bytes;
-        Ok(values)
+        self.count(bytes, bytemuck::try_zeroed_vec(len).ok())
+    }
+
+    /// Records an allocation of `bytes`, or reports that it failed.
+    fn count<T>(&mut self, bytes: usize, allocation: Option<T>) -> Result<T> {
+        let (wanted, used) = (bytes >> 20, self.used >> 20);
+        let problem = || format!("the CPU is out of memory: {wanted} MiB more were needed, with {used} MiB in use");
+        allocation.inspect(|_| self.used += bytes).ok_or_else(|| Error::Device(problem()))
     }
 }
 
@@ -105,14 +108,11 @@ impl Device for Cpu {
 
     fn matrix(&mut self, weights: &HostMatrix) -> Result<Matrix> {
         check_matrix(weights)?;
-        let mut panels = self.zeros(1, panel::packed_bytes(weights))?;
-        self.pool.install(|| panel::pack(weights, &mut panels));
-        Ok(Matrix {
-            id: push(&mut self.memory.matrices, panels),
-            format: weights.format,
-            rows: weights.rows,
-            columns: weights.columns,
-        })
+        let bytes = panel::packed_bytes(weights);
+        let allocation = self.memory.matrices.allocate(bytes).ok();
+        let id = self.count(bytes, allocation)?;
+        self.pool.install(|| panel::pack(weights, &mut self.memory.matrices[id]));
+        Ok(Matrix { id, format: weights.format, rows: weights.rows, columns: weights.columns })
     }
 
     fn vector(&mut self, values: &[f32]) -> Result<Vector> {

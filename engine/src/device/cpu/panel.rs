@@ -153,7 +153,8 @@ fn pack_row<const ID: u32>(row: &[u8], lane: usize, panel: &mut [u8]) {
             };
             field[2 * lane..][..2].copy_from_slice(&bits.to_le_bytes());
         }
-        for (index, group) in groups.chunks_exact_mut(layout.group_bytes()).enumerate() {
+        for index in 0..layout.format.block_weights() / GROUP {
+            let group = &mut groups[index * layout.group_bytes()..][..layout.group_bytes()];
             pack_group(layout, block, index * GROUP, lane, group);
         }
     }
@@ -171,7 +172,12 @@ fn pack_group(layout: Layout, block: &[u8], first: usize, lane: usize, group: &m
             _ => factors.min as u8,
         };
     }
-    let codes: [u8; GROUP] = std::array::from_fn(|i| format.code(block, first + i));
+    let mut codes = [0; GROUP];
+    for (half, codes) in codes.as_chunks_mut::<{ GROUP / 2 }>().0.iter_mut().enumerate() {
+        for (i, code) in codes.iter_mut().enumerate() {
+            *code = format.code(block, first + half * GROUP / 2 + i);
+        }
+    }
     let mut words = [0_u32; QUADS];
     for (quad, &four) in codes.as_chunks::<4>().0.iter().enumerate() {
         let four = u32::from_le_bytes(four);

@@ -114,30 +114,23 @@ impl<const ID: u32> Product<'_, ID> {
 
     #[inline(always)]
     fn floats<S: Simd, const T: usize>(&self, simd: S, panel: &[u8], lane: usize, first: usize) -> [S::Floats; T] {
-        const STEP: usize = 8;
         let (format, column_bytes) = (Self::LAYOUT.format, Self::LAYOUT.block_bytes());
+        let pairs = self.tile.columns / 2;
+        let mut inputs = [&[[0.0; 2]][..]; T];
+        for (token, input) in inputs.iter_mut().enumerate() {
+            *input = &self.tile.floats.as_chunks().0[(first + token) * pairs..][..pairs];
+        }
         // Even and odd columns add up apart, which halves the chain of dependent additions.
-        let mut sums = [[simd.splat(0.0); T]; 2];
-        for (index, columns) in panel.chunks_exact(STEP * column_bytes).enumerate() {
+        let (mut even, mut odd) = ([simd.splat(0.0); T], [simd.splat(0.0); T]);
+        for (pair, columns) in (0..pairs).zip(panel.chunks_exact(2 * column_bytes)) {
             prefetch_after(simd, columns);
-            let mut inputs = [&[0.0; STEP][..]; T];
-            for (token, input) in inputs.iter_mut().enumerate() {
-                let at = (first + token) * self.tile.columns + index * STEP;
-                *input = &self.tile.floats[at..][..STEP];
-            }
-            for column in 0..STEP {
-                let bytes = &columns[column * column_bytes + lane * format.block_bytes()..];
-                let weights = match format {
-                    Format::F16 => simd.load_f16(bytes),
-                    Format::Bf16 => simd.load_bf16(bytes),
-                    _ => simd.reinterpret(simd.load_ints(bytes)),
-                };
-                for (sum, input) in sums[column % 2].iter_mut().zip(inputs) {
-                    *sum = simd.mul_add(weights, simd.splat(input[column]), *sum);
-                }
+            let at = lane * format.block_bytes();
+            let weights = [load(simd, format, &columns[at..]), load(simd, format, &columns[column_bytes + at..])];
+            for token in 0..T {
+                even[token] = simd.mul_add(weights[0], simd.splat(inputs[token][pair][0]), even[token]);
+                odd[token] = simd.mul_add(weights[1], simd.splat(inputs[token][pair][1]), odd[token]);
             }
         }
-        let [mut even, odd] = sums;
         for (even, odd) in even.iter_mut().zip(odd) {
             *even = simd.add(*even, odd);
         }
@@ -165,6 +158,15 @@ impl<const ID: u32> Product<'_, ID> {
             }
         }
         sums
+    }
+}
+
+#[inline(always)]
+fn load<S: Simd>(simd: S, format: Format, bytes: &[u8]) -> S::Floats {
+    match format {
+        Format::F16 => simd.load_f16(bytes),
+        Format::Bf16 => simd.load_bf16(bytes),
+        _ => simd.reinterpret(simd.load_ints(bytes)),
     }
 }
 
