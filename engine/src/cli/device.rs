@@ -13,7 +13,10 @@ pub struct DeviceArgs {
     device: Option<Choice>,
     /// CPU threads [default: one for each processor]
     #[arg(short, long)]
-    threads: Option<NonZero<u8>>,
+    threads: Option<NonZero<u16>>,
+    /// The CPU's instruction set: avx512, avx2 or portable [default: the best that it has]
+    #[arg(long, value_parser = instruction_set)]
+    isa: Option<cpu::Isa>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -46,6 +49,10 @@ impl From<CacheType> for CacheFormat {
     }
 }
 
+fn instruction_set(name: &str) -> Result<cpu::Isa, &'static str> {
+    cpu::Isa::available().into_iter().find(|isa| isa.name() == name).ok_or("this processor has no such instruction set")
+}
+
 impl DeviceArgs {
     /// The most tokens in one pass, where the user does not say.
     pub fn micro_batch(&self) -> usize {
@@ -61,7 +68,9 @@ impl DeviceArgs {
 
     pub fn open(&self) -> Result<Box<dyn Device>> {
         match self.choice() {
-            Choice::Cpu => cpu::open(self.threads.map(|threads| threads.get().into())),
+            Choice::Cpu => {
+                cpu::open_with(self.isa.unwrap_or_default(), self.threads.map(|threads| threads.get().into()))
+            }
             Choice::Gpu => gpu::open(),
             Choice::EmuNvidia => gpu::emulated(Layout::Nvidia),
             Choice::EmuRdna4 => gpu::emulated(Layout::Rdna4),

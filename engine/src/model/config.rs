@@ -78,6 +78,7 @@ impl Config {
         keys.refuse_if(keys.get("attention.sliding_window")? > Some(0_usize), "sliding-window attention")?;
         keys.refuse_if(keys.get("attention.causal")? == Some(false), "attention that is not causal")?;
         keys.refuse_if(keys.get("attention.scale")? > Some(0_f32), "a custom attention scale")?;
+        keys.refuse_if(keys.get("rope.scaling.attn_factor")?.unwrap_or(1_f32) != 1.0, "a scaled rotation")?;
         let (width, heads) = (keys.size("embedding_length")?, keys.size("attention.head_count")?);
         let head_size = keys.positive("attention.key_length", Some(width / heads))?;
         let value_size = keys.positive("attention.value_length", Some(head_size))?;

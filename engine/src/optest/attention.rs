@@ -315,8 +315,8 @@ impl Mirror {
         }
         let work = places.iter().map(|(_, at)| at + 1).sum::<usize>() * layer.shape.width();
         let stride = (work / REFERENCE_BUDGET) | 1;
-        let row = |(row, (token, place))| {
-            let sampled = (tokens.len() - 1 - row) % stride == 0;
+        let row = |(row, (token, place)): (usize, _)| {
+            let sampled = (tokens.len() - 1 - row).is_multiple_of(stride);
             sampled.then(|| self.row(layer, token, place))
         };
         let rows = tokens.par_iter().zip(places).enumerate();

@@ -88,12 +88,15 @@ fn subjects() -> Vec<(String, Subject)> {
     subjects
 }
 
+/// An op for any number of rows.
+type SizedOp = Box<dyn Fn(usize) -> Op>;
+
 /// The buffers and weights of one subject.
 struct Stage {
     /// Ops that differ only in which copy of the weights or cache they read.
-    copies: Vec<Box<dyn Fn(usize) -> Op>>,
+    copies: Vec<SizedOp>,
     /// The norm that fills the ops' input for a number of rows.
-    prepare: Box<dyn Fn(usize) -> Op>,
+    prepare: SizedOp,
 }
 
 impl Plan<'_> {
@@ -203,7 +206,7 @@ impl Subject {
         input: Operand,
         shapes: &[(Format, usize)],
         copies: usize,
-    ) -> Result<Vec<Box<dyn Fn(usize) -> Op>>> {
+    ) -> Result<Vec<SizedOp>> {
         let make = |&(format, rows)| random_matrix(&mut rig.random, format, rows, input.width);
         let weights: Vec<_> = shapes.iter().map(make).collect();
         let floats = |&(_, width)| rig.device.floats(input.rows, width);
@@ -229,13 +232,7 @@ pub(super) fn random_floats(rig: &mut Rig, rows: usize, width: usize) -> Result<
     rig.floats(&rows)
 }
 
-fn delta_copies(
-    rig: &mut Rig,
-    heads: usize,
-    planes: usize,
-    rows: usize,
-    copies: usize,
-) -> Result<Vec<Box<dyn Fn(usize) -> Op>>> {
+fn delta_copies(rig: &mut Rig, heads: usize, planes: usize, rows: usize, copies: usize) -> Result<Vec<SizedOp>> {
     let mut shape = super::delta::shape(HEAD_SIZE, [16, heads], planes, false);
     shape.state.slots = 1;
     let layer = super::delta::Layer::new(rig, shape)?;
@@ -255,7 +252,7 @@ fn attention_copies(
     format: CacheFormat,
     depth: usize,
     copies: usize,
-) -> Result<Vec<Box<dyn Fn(usize) -> Op>>> {
+) -> Result<Vec<SizedOp>> {
     const LAYERS: usize = 64;
     let keys = random_floats(rig, output.rows, KV_HEADS * HEAD_SIZE)?;
     let values = random_floats(rig, output.rows, KV_HEADS * HEAD_SIZE)?;

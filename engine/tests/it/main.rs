@@ -8,3 +8,4 @@ mod ops;
 mod oracles;
 mod scheduling;
 mod serve;
+mod shapes;

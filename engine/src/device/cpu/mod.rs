@@ -48,7 +48,7 @@ struct Memory {
 
 /// The CPU at its fastest. With no `threads`, it takes one for each processor.
 pub fn open(threads: Option<usize>) -> Result<Box<dyn Device>> {
-    open_with(Isa::available()[0], threads)
+    open_with(Isa::default(), threads)
 }
 
 pub fn open_with(isa: Isa, threads: Option<usize>) -> Result<Box<dyn Device>> {

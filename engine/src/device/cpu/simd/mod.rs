@@ -64,6 +64,12 @@ enum Level {
     Portable,
 }
 
+impl Default for Isa {
+    fn default() -> Self {
+        Self::available()[0]
+    }
+}
+
 impl Isa {
     /// All that this processor has, the fastest first.
     pub fn available() -> Vec<Self> {
