@@ -69,8 +69,11 @@ impl Sample {
         if let Some(record) = records.iter().find(|record| record.avg_ts <= 0.0) {
             return Err(unreadable(&format!("it has a speed of {}", record.avg_ts)));
         }
-        let is_result =
-            |key: &str| key == "test_time" || key.ends_with("_ns") || key.ends_with("_ts");
+        let is_result = |key: &str| {
+            ["_time", "_ns", "_ts", "_mib"]
+                .iter()
+                .any(|end| key.ends_with(end))
+        };
         let varies = |key: &&String| {
             !is_result(key)
                 && records
@@ -78,7 +81,7 @@ impl Sample {
                     .any(|record| record.rest.get(*key) != first.rest.get(*key))
         };
         let varying: Vec<&String> = first.rest.keys().filter(varies).collect();
-        let mut devices = ["gpu_info", "cpu_info"]
+        let mut devices = ["gpu_info", "cpu_info", "device"]
             .into_iter()
             .filter_map(|key| first.rest.get(key)?.as_str());
         Ok(Self {

@@ -7,7 +7,7 @@ use super::Outcome;
 use crate::Result;
 use crate::gate::{Bench, Station, Status};
 use crate::recipe::Variables;
-use crate::switch::{Env, spell};
+use crate::switch::{self, Env, spell};
 use crate::trial::{self, Engine, Run, Subject};
 
 /// The exit code for "this cannot be tested", as in `git bisect run`.
@@ -93,7 +93,7 @@ impl Test {
                         engine.as_ref(),
                         Variables::default().with("source", source.display()),
                     )?;
-                    for name in subject.model.names() {
+                    for name in switch::names(&subject.set.manifest) {
                         command.env_remove(name);
                     }
                     let run = Run::of(command.envs(env), *timeout)?;

@@ -1,7 +1,7 @@
 //! Running gates over the matrix.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -19,11 +19,13 @@ pub struct Bench<'a> {
     pub(super) subject: &'a Subject<'a>,
     pub gates: &'a [Gate],
     pub(super) engine: Engine,
-    /// `exit` gates need none.
+    /// Only if a gate compares with it.
     pub(super) base: Option<Engine>,
     /// This machine's GPUs, since a result holds only for the hardware that it came from.
     pub(super) hardware: Vec<String>,
     pub use_cache: bool,
+    /// The `prepare` commands that have run, since gates share them.
+    pub(super) prepared: RefCell<HashSet<&'a [String]>>,
     /// So that a model that several gates read is hashed once.
     digests: RefCell<HashMap<(PathBuf, SystemTime), Sha256>>,
 }
@@ -37,7 +39,7 @@ impl<'a> Bench<'a> {
         base: Option<&Path>,
     ) -> Result<Self> {
         super::validate(gates, &subject.model)?;
-        let compares = gates.iter().any(|gate| gate.compare != Compare::Exit);
+        let compares = gates.iter().any(|gate| gate.compare.needs_base());
         Ok(Self {
             subject,
             gates,
@@ -47,6 +49,7 @@ impl<'a> Bench<'a> {
                 .transpose()?,
             hardware: doctor::gpus().into_iter().map(|gpu| gpu.name).collect(),
             use_cache: true,
+            prepared: RefCell::default(),
             digests: RefCell::default(),
         })
     }

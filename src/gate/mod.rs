@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::switch::{Env, Model};
+use crate::switch::{self, Env, Model};
 use crate::trial::Engine;
 use crate::{Error, Result};
 pub use bench::Bench;
@@ -65,13 +65,21 @@ pub enum Compare {
     Logits,
     /// The command checks itself, and must succeed.
     Exit,
+    /// The command prints `NAME=value` for each switch, which must agree with `explain`.
+    Switches,
+}
+
+impl Compare {
+    pub fn needs_base(self) -> bool {
+        matches!(self, Self::Identical | Self::Logits)
+    }
 }
 
 /// Checks what the recipe's syntax cannot.
 pub fn validate(gates: &[Gate], model: &Model) -> Result<()> {
     let mut names = BTreeSet::new();
     for gate in gates {
-        let switch = model.names().find(|&name| gate.env.contains_key(name));
+        let switch = switch::names(model.manifest).find(|&name| gate.env.contains_key(name));
         let problem = match (
             model.manifest.tolerance.budget(gate.tolerance.as_deref()),
             switch,

@@ -10,11 +10,11 @@ use tempfile::TempDir;
 
 use super::bench::Bench;
 use super::report::Floor;
-use super::verdict::{Observation, Verdict, judge};
+use super::verdict::{Observation, Verdict, check_listing, judge};
 use super::{Compare, Gate, logits};
 use crate::digest::Sha256;
 use crate::recipe::Variables;
-use crate::switch::{Budget, Env, fits};
+use crate::switch::{self, Budget, Env, fits};
 use crate::trial::{self, Engine, Run};
 use crate::{Error, Result, ResultExt, files};
 
@@ -51,8 +51,8 @@ struct Product {
     _storage: (TempDir, Run),
 }
 
-pub struct Station<'a> {
-    bench: &'a Bench<'a>,
+pub struct Station<'b, 'a> {
+    bench: &'b Bench<'a>,
     gate: &'a Gate,
     env: Env,
     budget: Budget,
@@ -64,8 +64,8 @@ pub struct Station<'a> {
     base_repeats: OnceCell<bool>,
 }
 
-impl<'a> Station<'a> {
-    pub fn open(bench: &'a Bench<'a>, gate: &'a Gate) -> Result<Self> {
+impl<'b, 'a> Station<'b, 'a> {
+    pub fn open(bench: &'b Bench<'a>, gate: &'a Gate) -> Result<Self> {
         let patterns = || {
             PASSED
                 .iter()
@@ -74,7 +74,9 @@ impl<'a> Station<'a> {
         };
         let mut env = trial::environment();
         env.retain(|name, _| patterns().any(|pattern| fits(pattern, name)));
-        env.retain(|name, _| !bench.subject.model.names().any(|switch| switch == name));
+        env.retain(|name, _| {
+            !switch::names(&bench.subject.set.manifest).any(|switch| switch == name)
+        });
         env.extend(gate.env.clone());
         let budget = bench
             .subject
@@ -131,7 +133,7 @@ impl<'a> Station<'a> {
             } else {
                 None
             },
-            compared: self.gate.compare != Compare::Exit,
+            compared: self.gate.compare.needs_base(),
             cached,
             seconds: start.elapsed().as_secs_f64(),
         })
@@ -139,7 +141,9 @@ impl<'a> Station<'a> {
 
     /// Makes the inputs. Returns what stands in the way.
     fn prepare(&self) -> Result<Option<String>> {
-        if !self.gate.prepare.is_empty() {
+        if !self.gate.prepare.is_empty()
+            && !self.bench.prepared.borrow().contains(&*self.gate.prepare)
+        {
             let command = trial::command(
                 &self.gate.prepare,
                 Some(&self.bench.engine),
@@ -155,6 +159,7 @@ impl<'a> Station<'a> {
             {
                 return Ok(Some(format!("its inputs cannot be prepared: {failure}")));
             }
+            self.bench.prepared.borrow_mut().insert(&self.gate.prepare);
         }
         let missing = self
             .gate
@@ -247,7 +252,19 @@ impl<'a> Station<'a> {
                 .execute(&self.bench.engine, &self.gate.command, row)?
                 .err()
                 .unwrap_or(Observation::Succeeded)),
-            _ => self.against_base(&self.bench.engine, &self.gate.command, row),
+            Compare::Switches => Ok(
+                match self.execute(&self.bench.engine, &self.gate.command, row)? {
+                    Ok(output) => check_listing(
+                        &self.bench.subject.model,
+                        row,
+                        &fs_err::read(&output.path)?.to_str_lossy(),
+                    ),
+                    Err(observation) => observation,
+                },
+            ),
+            Compare::Identical | Compare::Logits => {
+                self.against_base(&self.bench.engine, &self.gate.command, row)
+            }
         })
     }
 

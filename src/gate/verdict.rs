@@ -1,9 +1,11 @@
 //! From what a run showed to whether that is allowed.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::logits::Divergence;
-use crate::switch::{Budget, Promise};
+use crate::switch::{Budget, Env, Model, Promise};
 
 /// What one run showed. It is cached, so it says nothing about tolerances.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -11,6 +13,8 @@ use crate::switch::{Budget, Promise};
 pub enum Observation {
     Succeeded,
     Identical,
+    /// The engine lists the switches as the manifest has them.
+    Agrees,
     /// Where the outputs part.
     Differs(String),
     Diverges(Divergence),
@@ -20,9 +24,10 @@ pub enum Observation {
 }
 
 impl Observation {
-    /// Crashes and obstacles may be the machine's fault, and are tried again.
+    /// Crashes and obstacles may be the machine's fault, and are tried again. A listing is held
+    /// against the manifest, which is no part of the cache's key.
     pub fn is_lasting(&self) -> bool {
-        !matches!(self, Self::Broken(_) | Self::CannotRun(_))
+        !matches!(self, Self::Agrees | Self::Broken(_) | Self::CannotRun(_))
     }
 }
 
@@ -63,6 +68,34 @@ pub struct Verdict {
     pub seconds: f64,
 }
 
+/// Holds an engine's `NAME=value` lines against the values that the manifest gives `env`.
+pub fn check_listing(model: &Model, env: &Env, listing: &str) -> Observation {
+    let mut listed: BTreeMap<&str, &str> = listing
+        .lines()
+        .filter_map(|line| line.split_once('='))
+        .collect();
+    let mut faults = Vec::new();
+    for (switch, setting) in model.switches.iter().zip(model.resolve(env)) {
+        let (name, expected) = (&switch.name, &setting.value);
+        match listed.remove(&**name) {
+            Some(value) if switch.same(value, expected) => {}
+            Some(value) => faults.push(format!(
+                "the engine has {name}={value}, and `explain` {expected}"
+            )),
+            None => faults.push(format!("the engine lacks {name}")),
+        }
+    }
+    let extra = listed
+        .into_keys()
+        .filter(|&name| model.master() != Some(name));
+    faults.extend(extra.map(|name| format!("the manifest lacks {name}")));
+    if faults.is_empty() {
+        Observation::Agrees
+    } else {
+        Observation::Broken(faults.join("; "))
+    }
+}
+
 /// `floor` is the noise floor as it counts, after the manifest's cap.
 pub fn judge(
     observation: &Observation,
@@ -76,6 +109,7 @@ pub fn judge(
     match (observation, promise) {
         (Observation::Succeeded, _) => (Status::Pass, "succeeded".into()),
         (Observation::Identical, _) => (Status::Pass, "identical".into()),
+        (Observation::Agrees, _) => (Status::Pass, "as `explain` has them".into()),
         (Observation::Broken(why), _) => (Status::Fail, why.clone()),
         (Observation::CannotRun(why), _) => (Status::Skip, why.clone()),
         (Observation::Differs(place), Promise::Identical) => {

@@ -5,7 +5,10 @@ use super::symbol::{Kind, Outline, Symbol, digest};
 pub fn outline(text: &str) -> Outline {
     let calls = calls(text);
     Outline {
-        code: digest(calls.iter().map(|call| (&call.command, &call.arguments))),
+        code: digest(calls.iter().map(|call| match call.symbol() {
+            Some(symbol) => digest([(symbol.declaration, symbol.body)]),
+            None => digest([(&call.command, &call.arguments)]),
+        })),
         symbols: calls.iter().filter_map(Call::symbol).collect(),
         unread: None,
     }

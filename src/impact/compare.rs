@@ -53,6 +53,7 @@ impl Change {
             (None, Verb::Added) => new,
             _ => match (old.is_empty(), new.is_empty(), self.kind) {
                 (true, true, Kind::Type) => "its list of fields".into(),
+                (true, true, Kind::Macro) => "its definitions".into(),
                 (true, true, Kind::Target) => "its sources".into(),
                 (true, true, Kind::Field | Kind::Variable) => "its initialiser".into(),
                 (true, true, _) => "its body".into(),
@@ -69,11 +70,17 @@ impl Change {
 struct Versions<'a> {
     declarations: BTreeSet<&'a str>,
     bodies: BTreeSet<(&'a str, u64)>,
+    /// One that goes from a branch of an `#if` may stand unchanged in another.
+    macros: usize,
 }
 
 impl<'a> Versions<'a> {
     fn of(symbols: &[&'a Symbol]) -> Self {
         Self {
+            macros: symbols
+                .iter()
+                .filter(|symbol| symbol.kind == Kind::Macro)
+                .count(),
             declarations: symbols.iter().map(|symbol| &*symbol.declaration).collect(),
             bodies: symbols
                 .iter()

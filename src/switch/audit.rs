@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use regex::Regex;
 
 use crate::Result;
-use crate::manifest::{Manifest, Patch, Variant};
+use crate::manifest::Manifest;
 use crate::patch::{Diff, Sign};
 use crate::selection::Selected;
 use crate::set::Set;
@@ -22,26 +22,43 @@ static LITERAL: LazyLock<Regex> = LazyLock::new(|| {
 /// The environment variables that code reads by a literal name: through `getenv`, `env::var`,
 /// `os.environ`, or a helper with `env` or `switch` in its name.
 pub fn variables_read(code: &[u8]) -> BTreeSet<String> {
-    literals(code)
+    literals(&without_comment_lines(code))
         .into_iter()
         .filter(|(caller, name)| is_reader(caller) && is_upper(name))
-        .map(|(_, name)| name)
+        .map(|(_, name)| name.to_owned())
         .collect()
 }
 
-/// Each quoted name outside comment lines, after the name of what it is passed to.
-fn literals(code: &[u8]) -> Vec<(String, String)> {
+fn without_comment_lines(code: &[u8]) -> String {
     let is_comment = |line: &&[u8]| {
         [&b"//"[..], b"/*", b"* ", b"# "]
             .iter()
             .any(|start| line.trim_ascii_start().starts_with(start))
     };
-    let code = bstr::join("\n", code.lines().filter(|line| !is_comment(line)));
-    let text = |group: Option<regex::Match>| group.map_or("", |found| found.as_str()).to_owned();
-    LITERAL
-        .captures_iter(&code.to_str_lossy())
-        .map(|groups| (text(groups.get(1)), text(groups.get(2))))
+    bstr::join("\n", code.lines().filter(|line| !is_comment(line)))
+        .to_str_lossy()
+        .into_owned()
+}
+
+/// Each quoted name, after the name of what it is passed to.
+fn literals(code: &str) -> Vec<(&str, &str)> {
+    let found = LITERAL.captures_iter(code);
+    found
+        .map(|groups| {
+            [1, 2]
+                .map(|index| groups.get(index).map_or("", |group| group.as_str()))
+                .into()
+        })
         .collect()
+}
+
+/// Whether code names a variable other than to set it. Any way of reading it will do.
+fn mentions(code: &str, literals: &[(&str, &str)], variable: &str) -> bool {
+    let words = code.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+    let writes = literals
+        .iter()
+        .filter(|(caller, name)| *name == variable && is_writer(caller));
+    words.filter(|word| *word == variable).count() > writes.count()
 }
 
 fn is_upper(name: &str) -> bool {
@@ -65,8 +82,8 @@ fn family(name: &str) -> Option<&str> {
     name.match_indices('_').nth(1).map(|(end, _)| &name[..end])
 }
 
-/// The lines of code that a patch adds, removes or shows as context.
-fn code(diff: &Diff, sign: Sign) -> Vec<u8> {
+/// The lines of code that a patch adds, or removes.
+fn code(diff: &Diff, sign: Sign) -> String {
     let is_prose = |path: &[u8]| {
         [".md", ".txt", ".rst"]
             .iter()
@@ -77,13 +94,10 @@ fn code(diff: &Diff, sign: Sign) -> Vec<u8> {
         .iter()
         .filter(|section| !is_prose(&section.path))
         .flat_map(|section| &section.hunks);
-    bstr::join(
-        "\n",
-        hunks
-            .flat_map(|hunk| diff.lines(hunk))
-            .filter(|line| line.sign == sign)
-            .map(|line| line.text),
-    )
+    let lines = hunks
+        .flat_map(|hunk| diff.lines(hunk))
+        .filter(|line| line.sign == sign);
+    without_comment_lines(&bstr::join("\n", lines.map(|line| line.text)))
 }
 
 /// One sentence for each disagreement. A set that declares no switch at all, such as a
@@ -103,47 +117,21 @@ pub fn findings(set: &Set) -> Result<Vec<String>> {
     Ok(variants
         .iter()
         .zip(steps)
-        .flat_map(|(chosen, step)| compare(manifest, chosen.patch, chosen.variant, &step.diff))
+        .flat_map(|(chosen, step)| compare(manifest, chosen, &step.diff))
         .collect())
 }
 
-fn compare(manifest: &Manifest, patch: &Patch, variant: &Variant, diff: &Diff) -> Vec<String> {
-    let added = literals(&code(diff, Sign::Added));
-    let moved: BTreeSet<String> = literals(&code(diff, Sign::Removed))
-        .into_iter()
-        .map(|(_, name)| name)
-        .collect();
-    let declared = || {
-        manifest
-            .switches
-            .iter()
-            .map(|switch| &switch.name)
-            .chain(&manifest.master_switch)
-    };
-    let families: BTreeSet<&str> = declared().filter_map(|name| family(name)).collect();
-    let in_family = |caller: &str, name: &str| {
-        !caller.is_empty()
-            && !is_writer(caller)
-            && family(name).is_some_and(|family| families.contains(family))
-    };
-    let read = added
-        .iter()
-        .filter(|(caller, name)| is_upper(name) && (is_reader(caller) || in_family(caller, name)));
-    let old_names = manifest
-        .switches
-        .iter()
-        .flat_map(|switch| &switch.renamed_from)
-        .chain(manifest.removed_switches.keys());
-    let known: BTreeSet<&String> = declared()
-        .chain(old_names)
-        .chain(&manifest.other_variables)
-        .chain(&moved)
-        .collect();
-    let undeclared: BTreeSet<&String> = read
-        .map(|(_, name)| name)
-        .filter(|name| !known.contains(name))
-        .collect();
-
+fn compare(
+    manifest: &Manifest,
+    Selected { patch, variant }: &Selected,
+    diff: &Diff,
+) -> Vec<String> {
+    let (added, removed) = (code(diff, Sign::Added), code(diff, Sign::Removed));
+    let (quoted, id, file) = (literals(&added), &patch.id, &variant.file);
+    let mut undeclared = undeclared(manifest, &quoted);
+    for (_, moved) in literals(&removed) {
+        undeclared.remove(moved);
+    }
     let releases = || {
         manifest
             .releases
@@ -151,14 +139,11 @@ fn compare(manifest: &Manifest, patch: &Patch, variant: &Variant, diff: &Diff) -
             .filter(|release| variant.serves(&release.name))
     };
     let unread = manifest.switches.iter().filter(|switch| {
-        switch.patch.as_ref() == Some(&patch.id)
+        switch.patch.as_ref() == Some(id)
             && !switch.layer
             && releases().any(|release| switch.exists_in(&release.name))
-            && !added
-                .iter()
-                .any(|(caller, name)| *name == switch.name && !is_writer(caller))
+            && !mentions(&added, &quoted, &switch.name)
     });
-    let (id, file) = (&patch.id, &variant.file);
     let undeclared = undeclared.iter().map(|name| format!("patch {id} ({file}) reads {name}, which is neither a [[switch]] nor in `other-variables`"));
     undeclared
         .chain(unread.map(|switch| {
@@ -167,5 +152,24 @@ fn compare(manifest: &Manifest, patch: &Patch, variant: &Variant, diff: &Diff) -
                 switch.name
             )
         }))
+        .collect()
+}
+
+/// A name from a declared switch's family counts as read whatever it is passed to.
+fn undeclared<'a>(manifest: &Manifest, quoted: &[(&str, &'a str)]) -> BTreeSet<&'a str> {
+    let known: BTreeSet<&str> = super::names(manifest).collect();
+    let families: BTreeSet<&str> = known.iter().filter_map(|name| family(name)).collect();
+    let in_family = |caller: &str, name: &str| {
+        !caller.is_empty()
+            && !is_writer(caller)
+            && family(name).is_some_and(|family| families.contains(family))
+    };
+    let read = quoted
+        .iter()
+        .filter(|(caller, name)| is_upper(name) && (is_reader(caller) || in_family(caller, name)));
+    read.map(|(_, name)| *name)
+        .filter(|name| {
+            !known.contains(name) && !manifest.other_variables.iter().any(|other| other == name)
+        })
         .collect()
 }

@@ -141,7 +141,7 @@ pub fn stray(model: &Model, name: &str) -> Option<String> {
         )
     });
     let near = distances
-        .filter(|(distance, known)| *distance <= (known.len() / 6).min(2))
+        .filter(|(distance, known)| *distance <= (known.len() / 7).min(2))
         .min();
     near.map(|(_, known)| format!("{name} is not a switch; did you mean {known}?"))
 }

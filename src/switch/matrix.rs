@@ -19,6 +19,9 @@ pub enum Part {
     /// One switch changed from the defaults.
     Flipped,
     Pairwise,
+    /// The same among the switches that promise identical output. In other rows a lossy switch
+    /// would excuse a small change that two of them make together.
+    Exact,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -29,7 +32,7 @@ pub struct Row {
     pub promise: Promise,
 }
 
-/// Every part's rows. Beyond the first two, a row whose values an earlier row has is left out.
+/// Every part's rows. Beyond the first two, a row with the same effect as an earlier one is left out.
 pub fn rows(model: &Model) -> Result<Vec<Row>> {
     let space = Space::new(model);
     let (mut rows, mut seen) = (Vec::new(), HashSet::new());
@@ -40,12 +43,12 @@ pub fn rows(model: &Model) -> Result<Vec<Row>> {
                 "the row `{name}` breaks a `forbid` rule: {violation}"
             )));
         }
-        let levels: Vec<usize> = settings
-            .iter()
-            .enumerate()
-            .map(|(index, setting)| space.level(index, setting))
-            .collect();
-        if seen.insert(levels) || part == Part::AllOff {
+        let effect = |(index, setting): (usize, &Setting)| {
+            setting.idle.is_none().then(|| space.level(index, setting))
+        };
+        let levels: Vec<_> = settings.iter().enumerate().map(effect).collect();
+        let is_new = seen.insert(levels) || part == Part::AllOff;
+        if is_new {
             rows.push(Row {
                 name,
                 part,
@@ -53,7 +56,7 @@ pub fn rows(model: &Model) -> Result<Vec<Row>> {
                 env,
             });
         }
-        Ok(())
+        Ok(is_new)
     };
     add(Part::Defaults, "defaults".into(), Env::new())?;
     add(Part::AllOff, "all-off".into(), model.all_off())?;
@@ -72,12 +75,14 @@ pub fn rows(model: &Model) -> Result<Vec<Row>> {
             }
         }
     }
-    for (number, row) in space.problem.cover()?.iter().enumerate() {
-        add(
-            Part::Pairwise,
-            format!("pairs:{}", number + 1),
-            space.exact(row),
-        )?;
+    for (part, word, problem) in [
+        (Part::Pairwise, "pairs", Some(&space.problem)),
+        (Part::Exact, "exact", space.exact().as_ref()),
+    ] {
+        let mut number = 1;
+        for row in problem.map_or(Ok(Vec::new()), Problem::cover)? {
+            number += usize::from(add(part, format!("{word}:{number}"), space.env(&row))?);
+        }
     }
     Ok(rows)
 }
@@ -195,7 +200,20 @@ impl<'a> Space<'a> {
         Ok(Some(env))
     }
 
-    fn exact(&self, row: &[usize]) -> Env {
+    /// The problem with each switch that may change the output held at all off, if there is one.
+    fn exact(&self) -> Option<Problem> {
+        let mut problem = self.problem.clone();
+        for (index, off) in self.model.resolve(&self.model.all_off()).iter().enumerate() {
+            if Promise::of(self.model.switches[index], self.model.manifest) != Promise::Identical {
+                problem
+                    .forbidden
+                    .push(vec![(index, !(1 << self.level(index, off)))]);
+            }
+        }
+        (problem.forbidden.len() > self.problem.forbidden.len()).then_some(problem)
+    }
+
+    fn env(&self, row: &[usize]) -> Env {
         let named = self.model.switches.iter().zip(&self.levels).zip(row);
         named
             .map(|((switch, values), &level)| (switch.name.clone(), values[level].clone()))

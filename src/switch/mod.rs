@@ -14,7 +14,7 @@ mod value;
 
 pub use condition::{Condition, Machine, fits};
 pub use declaration::{Kind, Switch};
-pub use model::{Env, Model, Origin, Setting, spell};
+pub use model::{Env, Model, Origin, Setting, names, spell};
 pub use tolerance::{Budget, Promise, Tolerance};
 pub use validate::validate;
 pub use value::Value;

@@ -19,6 +19,18 @@ pub fn spell(env: &Env) -> String {
     env.iter().map(assignment).collect::<Vec<_>>().join(" ")
 }
 
+/// Every name that is or was a switch of the set.
+pub fn names(manifest: &Manifest) -> impl Iterator<Item = &str> {
+    let declared = manifest
+        .switches
+        .iter()
+        .flat_map(|switch| switch.renamed_from.iter().chain([&switch.name]));
+    declared
+        .chain(manifest.removed_switches.keys())
+        .chain(&manifest.master_switch)
+        .map(String::as_str)
+}
+
 #[derive(Clone)]
 pub struct Model<'a> {
     pub manifest: &'a Manifest,
@@ -90,19 +102,6 @@ impl<'a> Model<'a> {
 
     pub fn position(&self, name: &str) -> Option<usize> {
         self.positions.get(name).copied()
-    }
-
-    /// Every name that is or was a switch of the set.
-    pub fn names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        let declared = self
-            .manifest
-            .switches
-            .iter()
-            .flat_map(|switch| switch.renamed_from.iter().chain([&switch.name]));
-        declared
-            .chain(self.manifest.removed_switches.keys())
-            .map(String::as_str)
-            .chain(self.master())
     }
 
     /// The part of `env` that sets this model's switches.

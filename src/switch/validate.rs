@@ -30,9 +30,7 @@ pub fn validate(manifest: &Manifest) -> Result<(), Fault> {
             .patch
             .as_ref()
             .filter(|id| manifest.patches.iter().all(|patch| patch.id != **id));
-        let mut conditions = switch
-            .dependencies()
-            .chain(switch.forbid.iter().map(|rule| &rule.when));
+
         names(switch, &switches[..index], master)
             .map_err(|message| fault(index, "name", message))?;
         unknown.map_or(Ok(()), |id| {
@@ -40,6 +38,11 @@ pub fn validate(manifest: &Manifest) -> Result<(), Fault> {
         })?;
         values(switch).map_err(|message| fault(index, "name", message))?;
         rules(switch).map_err(|message| fault(index, "default", message))?;
+    }
+    for (index, switch) in switches.iter().enumerate() {
+        let mut conditions = switch
+            .dependencies()
+            .chain(switch.forbid.iter().map(|rule| &rule.when));
         conditions
             .try_for_each(|condition| references(condition, switches))
             .map_err(|message| fault(index, "name", message))?;

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use lfpatch::impact::{self, Change, Impact, Verb};
 use lfpatch::markup::{code, escape, markdown_table};
-use lfpatch::source::Source;
 use lfpatch::{Error, Result};
 
 use super::{check_places, deliver};
@@ -46,7 +45,7 @@ impl Args {
             .release(&release.name)
             .ok_or_else(unlocked)?
             .base;
-        let onto = Source::from_argument(&self.onto, &set.root)?;
+        let onto = release.base.moved_to(&self.onto, &set.root, false)?;
         let (old, new) = rayon::join(|| set.pinned_base(pin), || set.fetch(&onto, None));
         let watch = if self.watch.is_empty() {
             &set.manifest.watch

@@ -88,6 +88,16 @@ impl Reader<'_> {
         )
     }
 
+    /// Part of a declaration as its users see it, `DEPRECATED` and the like included.
+    fn signature(&self, bytes: Range<usize>) -> String {
+        spell(
+            self.skeleton
+                .annotated(bytes)
+                .map(|index| self.tokens[index].text)
+                .filter(|&text| text != ";"),
+        )
+    }
+
     /// A digest of a node, with the bodies that the parser did not see.
     fn content(&self, node: Node) -> u64 {
         digest(
@@ -184,7 +194,7 @@ impl Reader<'_> {
             .first()
             .and_then(|&first| declared(first))
             .map(|(name, _)| self.words(name.byte_range()));
-        let mut prefix = self.words(start..declarators.first().map_or(start, Node::start_byte));
+        let mut prefix = self.signature(start..declarators.first().map_or(start, Node::start_byte));
         if let Some(specifier) = node
             .child_by_field_name("type")
             .filter(|kind| kind.kind().ends_with("_specifier"))
@@ -193,7 +203,7 @@ impl Reader<'_> {
             if body.is_some() || declarators.is_empty() {
                 self.compound(specifier, start, first_name.as_deref(), scope);
             }
-            prefix = body.map_or(prefix, |body| self.words(start..body.start_byte()));
+            prefix = body.map_or(prefix, |body| self.signature(start..body.start_byte()));
         }
         for (index, &declarator) in declarators.iter().enumerate() {
             let Some((name, is_function)) = declared(declarator) else {
@@ -227,7 +237,7 @@ impl Reader<'_> {
                     )
                 }
             };
-            let declaration = format!("{prefix} {}", self.words(declarator.start_byte()..end));
+            let declaration = format!("{prefix} {}", self.signature(declarator.start_byte()..end));
             let declaration = declaration.trim_matches([' ', ',']).to_owned();
             self.add(
                 kind,
@@ -239,11 +249,11 @@ impl Reader<'_> {
         }
     }
 
-    /// A digest of a function's initialisers and body.
+    /// A digest of a function's default arguments, initialisers and body.
     fn after(&self, declarator: Node, definition: Node) -> u64 {
         let rest = children(definition)
             .into_iter()
-            .filter(|child| child.start_byte() >= declarator.end_byte());
+            .filter(|child| child.start_byte() >= declarator.start_byte());
         digest(rest.map(|child| self.content(child)))
     }
 

@@ -10,6 +10,8 @@ pub struct Skeleton {
     pub text: String,
     /// For each token of `text`, its offset there and its index among the file's tokens.
     places: Vec<(usize, usize)>,
+    /// Each annotation that was cut, after the index of the kept token that follows it.
+    marks: Vec<(usize, usize)>,
 }
 
 impl Skeleton {
@@ -20,13 +22,23 @@ impl Skeleton {
             code: &code,
             kept: Vec::new(),
             statement: 0,
+            parentheses: 0,
+            marks: Vec::new(),
         };
         cutter.cut(annotations);
         let mut skeleton = Self {
             text: String::new(),
             places: Vec::with_capacity(cutter.kept.len()),
+            marks: cutter
+                .marks
+                .iter()
+                .filter_map(|&(next, mark)| Some((*cutter.kept.get(next)?, mark)))
+                .collect(),
         };
+        let (mut parentheses, mut previous) = (0, "");
         for index in cutter.kept {
+            let text = tokens[index].text;
+            parentheses += i32::from(text == "(") - i32::from(text == ")");
             if tokens[index].spaced
                 || skeleton
                     .places
@@ -36,7 +48,10 @@ impl Skeleton {
                 skeleton.text.push(' ');
             }
             skeleton.places.push((skeleton.text.len(), index));
-            skeleton.text.push_str(tokens[index].text);
+            // The grammar knows `= T{}` as a default argument, but not `= {}`.
+            let needs_type = parentheses > 0 && (previous, text) == ("=", "{");
+            skeleton.text.push_str(if needs_type { "T{" } else { text });
+            previous = text;
         }
         skeleton
     }
@@ -53,6 +68,17 @@ impl Skeleton {
     /// Only the tokens in `bytes` that the parser saw.
     pub fn kept(&self, bytes: Range<usize>) -> impl Iterator<Item = usize> {
         self.places_in(bytes).iter().map(|place| place.1)
+    }
+
+    /// The same, with the names of the annotations among them.
+    pub fn annotated(&self, bytes: Range<usize>) -> impl Iterator<Item = usize> {
+        self.kept(bytes).flat_map(|index| {
+            let marks = self.marks[self.marks.partition_point(|mark| mark.0 < index)..].iter();
+            marks
+                .take_while(move |mark| mark.0 == index)
+                .map(|mark| mark.1)
+                .chain([index])
+        })
     }
 
     fn places_in(&self, bytes: Range<usize>) -> &[(usize, usize)] {
@@ -114,6 +140,10 @@ struct Cutter<'t> {
     kept: Vec<usize>,
     /// Where in `kept` the present statement began.
     statement: usize,
+    /// How many are open in it.
+    parentheses: usize,
+    /// Each annotation, after the length that `kept` had there.
+    marks: Vec<(usize, usize)>,
 }
 
 impl<'t> Cutter<'t> {
@@ -133,16 +163,21 @@ impl<'t> Cutter<'t> {
                 continue;
             }
             let called = self.text(at + 1) == "(";
-            at = match annotations.get(self.text(at)) {
+            let before = self.kept.len();
+            let annotation = annotations.get(self.text(at));
+            let next = match annotation {
                 Some(Annotation::Word) if !self.is_operand(at) => at + 1,
                 Some(Annotation::Call) if called => self.closing(at + 1) + 1,
                 Some(Annotation::Wrapper) if called && wrappers.is_empty() => {
                     wrappers.push((self.argument_end(at + 2), self.closing(at + 1)));
                     at + 2
                 }
-                _ if called && self.is_macro_statement(at) => self.closing(at + 1) + 1,
-                _ => self.keep(at),
+                _ => self.statement_to_skip(at).unwrap_or_else(|| self.keep(at)),
             };
+            if annotation.is_some() && self.kept.len() == before {
+                self.marks.push((before, self.code[at]));
+            }
+            at = next;
         }
     }
 
@@ -155,13 +190,22 @@ impl<'t> Cutter<'t> {
         matches!(self.text(at + 1), "=" | "," | "}") && matches!(before, "{" | "," | "=")
     }
 
-    /// A statement such as `INSTANTIATE(f16, 64)`, which only the preprocessor can read.
-    fn is_macro_statement(&self, at: usize) -> bool {
-        let name = self.text(at);
-        self.kept.len() == self.statement
+    /// The end of a statement that declares nothing new and that the grammar cannot read:
+    /// `INSTANTIATE(f16, 64)` or `template struct cache<int>`.
+    fn statement_to_skip(&self, at: usize) -> Option<usize> {
+        if self.kept.len() != self.statement {
+            return None;
+        }
+        let at = at + usize::from(self.text(at) == "extern");
+        let (name, next) = (self.text(at), self.text(at + 1));
+        if name == "template" && next != "<" {
+            return (at..).find(|&end| matches!(self.text(end), ";" | ""));
+        }
+        let is_macro = next == "("
             && name.contains('_')
-            && !name.bytes().any(|byte| byte.is_ascii_lowercase())
-            && !matches!(self.text(self.closing(at + 1) + 1), "{" | ":" | "=" | ",")
+            && !name.bytes().any(|byte| byte.is_ascii_lowercase());
+        let end = is_macro.then(|| self.closing(at + 1) + 1)?;
+        (!matches!(self.text(end), "{" | ":" | "=" | "," | "*")).then_some(end)
     }
 
     /// Keeps a token, or the two braces of a body, and returns the next position.
@@ -171,7 +215,13 @@ impl<'t> Cutter<'t> {
         self.kept.push(self.code[at]);
         let last = if is_body { self.closing(at) } else { at };
         self.kept.extend(self.code.get(last).filter(|_| is_body));
-        if matches!(text, "{" | "}" | ";") {
+        self.parentheses = match text {
+            "(" => self.parentheses + 1,
+            ")" => self.parentheses.saturating_sub(1),
+            ";" => 0,
+            _ => self.parentheses,
+        };
+        if matches!(text, "{" | "}" | ";") && self.parentheses == 0 {
             self.statement = self.kept.len();
         }
         last + 1

@@ -1,0 +1,168 @@
+#!/usr/bin/env python3
+"""Write the gates' inputs: a seeded Qwen3 model with K-quant weights, and a text.
+
+The model says nothing, but it takes the same kernels as a real one, and needs no download.
+Its tokens are bytes. Only the standard library is used, so that this runs on a bare machine.
+"""
+
+import argparse
+import random
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+# GGUF's value types, and ggml's tensor types.
+U32, I32, F32, STRING, ARRAY = 4, 5, 6, 8, 9
+FLOAT, Q4_K, Q5_K, Q6_K = 0, 12, 13, 14
+NORMAL_TOKEN, CONTROL_TOKEN = 1, 3
+
+BLOCK_VALUES = 256
+BLOCK_BYTES = {Q4_K: 144, Q5_K: 176, Q6_K: 210}
+ALIGNMENT = 32
+HEAD_SIZE = 128
+VOCABULARY = 512
+# As in a trained model, a few tokens then hold most of the probability.
+LOGIT_DEVIATION = 3.0
+
+Value = int | float | str | list[int] | list[str]
+Tensor = tuple[str, int, list[int], bytes]
+
+
+def blocks(source: random.Random, kind: int, count: int, deviation: float) -> bytes:
+    """Random blocks whose values have mean 0 and about this deviation."""
+    size = BLOCK_BYTES[kind]
+    data = bytearray(source.randbytes(count * size))
+
+    def fill(offset: int, value: float) -> None:
+        for index, byte in enumerate(struct.pack("<e", value)):
+            data[offset + index :: size] = bytes([byte]) * count
+
+    if kind == Q6_K:
+        # A value is d * scale * (q - 32), with a signed 8-bit scale and a 6-bit q.
+        fill(208, deviation / (73.9 * 18.5))
+        return bytes(data)
+    # A value is d * scale * q - dmin * minimum. Each 6-bit minimum repeats its scale,
+    # and dmin is d times the middle q.
+    levels = 16 if kind == Q4_K else 32
+    step = deviation / (36.5 * levels / 12**0.5)
+    fill(0, step)
+    fill(2, step * (levels - 1) / 2)
+    both_nibbles = bytes((byte & 15) * 17 for byte in range(256))
+    for offset in range(4, 8):
+        data[offset + 4 :: size] = data[offset::size]
+        data[offset + 8 :: size] = data[offset + 8 :: size].translate(both_nibbles)
+    return bytes(data)
+
+
+def tensors(source: random.Random, width: int, layers: int) -> Iterator[Tensor]:
+    def matrix(name: str, kind: int, rows: int, columns: int, gain: float = 1.0) -> Tensor:
+        data = blocks(source, kind, rows * columns // BLOCK_VALUES, gain / columns**0.5)
+        return f"{name}.weight", kind, [columns, rows], data
+
+    def norm(name: str, size: int) -> Tensor:
+        weights = (source.uniform(0.75, 1.25) for _ in range(size))
+        return f"{name}.weight", FLOAT, [size], struct.pack(f"<{size}f", *weights)
+
+    yield matrix("token_embd", Q4_K, VOCABULARY, width, width**0.5)
+    for layer in range(layers):
+        prefix, finer = f"blk.{layer}.", Q5_K if layer % 2 else Q6_K
+        yield norm(prefix + "attn_norm", width)
+        yield matrix(prefix + "attn_q", Q4_K, width, width)
+        yield matrix(prefix + "attn_k", Q4_K, width // 2, width)
+        yield matrix(prefix + "attn_v", finer, width // 2, width)
+        yield norm(prefix + "attn_q_norm", HEAD_SIZE)
+        yield norm(prefix + "attn_k_norm", HEAD_SIZE)
+        yield matrix(prefix + "attn_output", Q4_K, width, width)
+        yield norm(prefix + "ffn_norm", width)
+        yield matrix(prefix + "ffn_gate", Q4_K, 2 * width, width)
+        yield matrix(prefix + "ffn_up", Q4_K, 2 * width, width)
+        yield matrix(prefix + "ffn_down", finer, width, 2 * width)
+    yield norm("output_norm", width)
+    yield matrix("output", Q6_K, VOCABULARY, width, LOGIT_DEVIATION)
+
+
+def metadata(width: int, layers: int) -> dict[str, Value]:
+    # Byte-level BPE spells the bytes that do not print from U+0100 on.
+    printed = [byte for byte in range(33, 256) if not 127 <= byte <= 160 and byte != 173]
+    letters = [chr(code) for code in [*printed, *range(256, 512 - len(printed))]]
+    pairs = [(a, b) for a in "abcdefghijklmnop" for b in "abcdefghijklmnop"][:-1]
+    return {
+        "general.architecture": "qwen3",
+        "qwen3.block_count": layers,
+        "qwen3.context_length": 4096,
+        "qwen3.embedding_length": width,
+        "qwen3.feed_forward_length": 2 * width,
+        "qwen3.attention.head_count": width // HEAD_SIZE,
+        "qwen3.attention.head_count_kv": width // HEAD_SIZE // 2,
+        "qwen3.attention.key_length": HEAD_SIZE,
+        "qwen3.attention.value_length": HEAD_SIZE,
+        "qwen3.attention.layer_norm_rms_epsilon": 1e-6,
+        "qwen3.rope.freq_base": 1e6,
+        "tokenizer.ggml.model": "gpt2",
+        "tokenizer.ggml.pre": "qwen2",
+        "tokenizer.ggml.tokens": [*letters, *(a + b for a, b in pairs), "<|endoftext|>"],
+        "tokenizer.ggml.token_type": [NORMAL_TOKEN] * (VOCABULARY - 1) + [CONTROL_TOKEN],
+        "tokenizer.ggml.merges": [f"{a} {b}" for a, b in pairs],
+        "tokenizer.ggml.eos_token_id": VOCABULARY - 1,
+    }
+
+
+def encode(value: Value) -> tuple[int, bytes]:
+    """A value's GGUF type and bytes."""
+    if isinstance(value, str):
+        return STRING, struct.pack("<Q", len(value.encode())) + value.encode()
+    if isinstance(value, list):
+        head = struct.pack("<IQ", STRING if isinstance(value[0], str) else I32, len(value))
+        return ARRAY, head + b"".join(encode(item)[1] for item in value)
+    if isinstance(value, float):
+        return F32, struct.pack("<f", value)
+    return U32, struct.pack("<I", value)
+
+
+def padded(data: bytes) -> bytes:
+    return data + bytes(-len(data) % ALIGNMENT)
+
+
+def gguf(keys: dict[str, Value], weights: list[Tensor]) -> bytes:
+    header = b"GGUF" + struct.pack("<IQQ", 3, len(weights), len(keys))
+    for key, value in keys.items():
+        kind, data = encode(value)
+        header += encode(key)[1] + struct.pack("<I", kind) + data
+    parts, offset = [], 0
+    for name, kind, shape, data in weights:
+        header += encode(name)[1]
+        header += struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape, kind, offset)
+        parts.append(padded(data))
+        offset += len(parts[-1])
+    return b"".join([padded(header), *parts])
+
+
+def text(source: random.Random) -> bytes:
+    letters = "abcdefghijklmnopqrstuvwxyz"
+    words = ("".join(source.choices(letters, k=2 + count % 7)) for count in range(4000))
+    return " ".join(words).encode()
+
+
+def write(path: Path, data: bytes) -> None:
+    """Leaves an equal file alone, since another shard may be reading it."""
+    if not path.exists() or path.read_bytes() != data:
+        partial = path.with_suffix(f".{random.getrandbits(64):x}")
+        partial.write_bytes(data)
+        partial.replace(path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="where model.gguf and text.txt go")
+    parser.add_argument("--width", type=int, default=256, choices=[256, 512, 1024, 2048, 4096])
+    parser.add_argument("--layers", type=int, default=2)
+    arguments = parser.parse_args()
+    shape = arguments.width, arguments.layers
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    weights = list(tensors(random.Random(1), *shape))
+    write(arguments.folder / "model.gguf", gguf(metadata(*shape), weights))
+    write(arguments.folder / "text.txt", text(random.Random(2)))
+
+
+if __name__ == "__main__":
+    main()
