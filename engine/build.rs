@@ -40,6 +40,15 @@ fn run(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stdout).trim().to_owned()
 }
 
+/// Gives each AMD kernel one by-value parameter of `PARAMETER_BYTES`, which Rust has no way to declare.
+fn declare_parameters(code: &str) -> String {
+    let declare = |line: &str| match line.starts_with("define") && line.contains(" amdgpu_kernel ") {
+        true => line.replacen("()", "(ptr addrspace(4) byref([256 x i8]) align 16 %lf_parameter)", 1),
+        false => line.to_owned(),
+    };
+    code.lines().map(declare).collect::<Vec<_>>().join("\n")
+}
+
 struct Build<'a> {
     target: &'a Target,
     rustc: PathBuf,
@@ -108,11 +117,19 @@ impl<'a> Build<'a> {
 
     /// Unoptimized bitcode for all the kernels, with the vendor's shim linked in.
     fn compile_kernels(&self) -> PathBuf {
-        let (rust, linked) = (self.scratch.join("rust.bc"), self.scratch.join("linked.bc"));
+        let (rust, linked) = (self.scratch.join("rust.ll"), self.scratch.join("linked.bc"));
         let mut rustc = self.rustc();
-        rustc.args(["--crate-type=cdylib", "--crate-name=kernels", "-Cno-prepopulate-passes", "--emit=llvm-bc"]);
+        rustc.args(["--crate-type=cdylib", "--crate-name=kernels", "-Cno-prepopulate-passes", "--emit=llvm-ir"]);
         rustc.args(["--cfg=on_gpu", &format!("--cfg=gpu=\"{}\"", self.target.name), "-Dwarnings"]);
-        run(rustc.arg("kernels/src/lib.rs").arg("-o").arg(&rust));
+        // The tests compare these with the host's.
+        let layouts = run(rustc.args(["-Zprint-type-sizes", "kernels/src/lib.rs", "-o"]).arg(&rust));
+        fs::write(self.scratch.join("layouts.txt"), layouts).expect("OUT_DIR is writable");
+        if self.target.amd {
+            let code = fs::read_to_string(&rust).expect("rustc wrote it");
+            // LLVM cannot tell that a stack address is not null there, and its doubt keeps the variable out of registers.
+            fs::write(&rust, declare_parameters(&code).replace("!nonnull", "!was.nonnull"))
+                .expect("OUT_DIR is writable");
+        }
         let shim = format!("kernels/src/intrinsics/{}.ll", if self.target.amd { "amd" } else { "nvidia" });
         run(self
             .tool("llvm-link")
@@ -144,7 +161,11 @@ impl<'a> Build<'a> {
         fs::write(&bounds, self.bounds(bitcode)).expect("OUT_DIR is writable");
         let mut opt = self.tool("opt");
         // Inlining everything first spares each function an optimization of its own, before its arguments are constants.
-        opt.args(["-force-attribute=alwaysinline", "-passes=forceattrs,always-inline,globaldce,default<O3>"]);
+        // The last two passes break up the arrays whose loops unrolled late.
+        opt.args([
+            "-force-attribute=alwaysinline",
+            "-passes=forceattrs,always-inline,globaldce,default<O3>,function(sroa,instcombine<no-verify-fixpoint>)",
+        ]);
         opt.arg(format!("-mcpu={}", self.target.cpu)).args(UNROLLING);
         opt.arg(format!("-forceattrs-csv-path={}", bounds.display()));
         run(opt.arg(bitcode).arg("-o").arg(&optimized));

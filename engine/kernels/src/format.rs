@@ -37,6 +37,15 @@ macro_rules! for_format {
 }
 pub(crate) use for_format;
 
+macro_rules! for_any_format {
+    ($format:expr, |$name:ident| $body:expr) => {
+        $crate::format::for_format!($format, [F32, F16, Bf16, Q8_0, Q4_0, Q5_0, Q5_1, Q4K, Q5K, Q6K, Mxfp4], |$name| {
+            $body
+        })
+    };
+}
+pub(crate) use for_any_format;
+
 /// The factors that a group of weights shares.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Factors {

@@ -24,10 +24,16 @@ macro_rules! kernel {
             entry: $crate::Entry {
                 symbol: concat!(stringify!($name), "__", $threads, "x", $blocks),
                 max_threads: $threads,
+                module: module_path!(),
+                parameter: core::alloc::Layout::new::<$args>(),
+                parameter_type: core::any::type_name::<$args>,
                 emulated: |args| unsafe { ($body)(&args.cast::<$args>().read_unaligned()) },
             },
             args: core::marker::PhantomData,
         };
+
+        #[cfg(not(on_gpu))]
+        inventory::submit!($name.entry);
     };
 }
 
@@ -46,5 +52,19 @@ pub struct Entry {
     /// Its name in the compiled code.
     pub symbol: &'static str,
     pub max_threads: usize,
+    pub module: &'static str,
+    pub parameter: core::alloc::Layout,
+    pub parameter_type: fn() -> &'static str,
     pub(crate) emulated: unsafe fn(*const u8),
+}
+
+#[cfg(not(on_gpu))]
+inventory::collect!(Entry);
+
+#[cfg(not(on_gpu))]
+impl Entry {
+    /// Every kernel, in no order. Some are compiled for only some GPUs.
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        inventory::iter::<Self>.into_iter()
+    }
 }

@@ -3,7 +3,7 @@
 //! This crate is compiled twice. The engine's build script compiles it for each GPU, with `on_gpu` set and every
 //! function inlined. Cargo compiles it for the host, which gets the argument types, and the same kernels over an
 //! emulator.
-#![cfg_attr(on_gpu, no_std, no_main, allow(internal_features, improper_ctypes, dead_code))]
+#![cfg_attr(on_gpu, no_std, no_main, allow(internal_features, improper_ctypes, improper_ctypes_definitions, dead_code))]
 #![cfg_attr(
     on_gpu,
     feature(abi_gpu_kernel, abi_unadjusted, core_intrinsics, f16, link_llvm_intrinsics, repr_simd, simd_ffi)
@@ -24,15 +24,17 @@ pub mod matmul;
 mod memory;
 pub mod operand;
 pub mod probe;
+mod registers;
 pub mod rows;
+mod stage;
 mod tile;
 mod warp;
 
 #[cfg(not(on_gpu))]
 pub use intrinsics::emulator;
+pub use kernel::PARAMETER_BYTES;
 #[cfg(not(on_gpu))]
 pub use kernel::{Entry, Kernel};
-pub use kernel::PARAMETER_BYTES;
 pub use memory::Ptr;
 pub use tile::{Layout, TILE};
 pub use warp::WARP;

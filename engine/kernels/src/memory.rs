@@ -41,20 +41,21 @@ impl<T> Ptr<T> {
 /// The widest access: four words.
 pub const VECTOR_BYTES: usize = 16;
 
-/// The first `count` of `N` words at `from`, which is aligned to their size or to 16 bytes. `vector` loads four.
-pub unsafe fn load_words<const N: usize>(
-    from: *const u8,
-    count: usize,
-    vector: impl Fn(*const u8) -> [u32; 4],
-) -> [u32; N] {
+/// One of the ways to load a vector.
+pub trait Load: Copy + Fn(*const u8) -> [u32; 4] {}
+
+impl<F: Copy + Fn(*const u8) -> [u32; 4]> Load for F {}
+
+/// The first `count` of `N` words at `from`, which is aligned to their size or to 16 bytes.
+pub unsafe fn load_words<const N: usize>(from: *const u8, count: usize, vector: impl Load) -> [u32; N] {
     let mut words = [0; N];
     for i in 0..N {
-        if i < count {
-            words[i] = match count {
-                2 => (from.cast::<u64>().read() >> (32 * i)) as u32,
-                _ if count.is_multiple_of(4) => vector(from.add(i / 4 * VECTOR_BYTES))[i % 4],
-                _ => from.cast::<u32>().add(i).read(),
-            };
+        match count {
+            _ if i >= count => {}
+            1 => words[i] = from.cast::<u32>().read(),
+            2 => words[i] = (from.cast::<u64>().read() >> (32 * i)) as u32,
+            _ if i.is_multiple_of(4) => words[i..i + 4].copy_from_slice(&vector(from.add(i / 4 * VECTOR_BYTES))),
+            _ => {}
         }
     }
     words

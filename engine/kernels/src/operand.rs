@@ -6,10 +6,12 @@
 use crate::Ptr;
 use crate::intrinsics::{f32_to_f16, layout, load_vector};
 use crate::matmul::{CHUNK_COLUMNS, TILE_COLUMNS};
+use crate::registers::registers;
+use crate::stage::swizzled;
 use crate::tile::{Fragment, Layout, side_row, word_pair};
 
 /// The most rows that the narrow matmul takes. Beyond that, the wide one is faster.
-pub const NARROW_ROWS: usize = 32;
+pub const NARROW_ROWS: usize = 48;
 /// The most rows that a block of the wide matmul takes.
 const WIDE_GROUP: usize = 256;
 
@@ -52,13 +54,14 @@ impl Operand {
     }
 
     pub(crate) unsafe fn at(self, row: usize, column: usize) -> *mut u16 {
-        if self.rows() > NARROW_ROWS {
-            let (chunk, column) = (column / CHUNK_COLUMNS, column % CHUNK_COLUMNS);
-            return self.lines(chunk, 0).add(swizzled(row, column));
-        }
+        let (row, column, line) = (row as u32, column as u32, CHUNK_COLUMNS as u32);
+        let wide =
+            (column / line * self.stride) as usize * CHUNK_COLUMNS + swizzled(row as usize, (column % line) as usize);
         // NVIDIA's lanes hold every fourth pair, so each 32 columns are sorted by lane.
         let by_lane = (column & !30) | (column & 6) << 2 | (column & 24) >> 2;
-        self.values.at(row * self.stride as usize + if layout() == Layout::Nvidia { by_lane } else { column })
+        let narrow =
+            row.wrapping_mul(self.stride).wrapping_add(if layout() == Layout::Nvidia { by_lane } else { column });
+        self.values.at(if self.rows() > NARROW_ROWS { wide } else { narrow as usize })
     }
 
     /// A wide operand's lines of `chunk`, from `first_row` on.
@@ -73,16 +76,11 @@ impl Operand {
     /// Reads 16 rows of a narrow operand. Rows past the end read as the last one.
     pub(crate) unsafe fn reader(self, first_row: usize, first_column: usize) -> Reader {
         let own = word_pair(0) * if layout() == Layout::Nvidia { 8 } else { 2 };
-        Reader([0, 1].map(|side| {
+        Reader(registers(|side| {
             let row = ((first_row + side_row(side)) as u32).min(self.rows as u32 - 1);
             self.values.at((row * self.stride) as usize + first_column + own)
         }))
     }
-}
-
-/// Where a value lies among a chunk's lines. The swizzle is Hopper's, and spreads anyone's reads over all banks.
-pub(crate) fn swizzled(row: usize, column: usize) -> usize {
-    row * CHUNK_COLUMNS + (column ^ (row % 8 * 8))
 }
 
 /// A lane's place in the row of each side.
@@ -92,7 +90,7 @@ impl Reader {
     /// The two fragments of the next 32 columns. Only the first `TOKENS` rows, 8 or 16, are sure to be loaded.
     pub unsafe fn next<const TOKENS: usize>(&mut self) -> [Fragment; 2] {
         let sides = self.0;
-        self.0 = sides.map(|side| side.add(32));
+        self.0 = [sides[0].add(32), sides[1].add(32)];
         let first = load_vector(sides[0].cast());
         match layout() {
             Layout::Nvidia => {

@@ -1,8 +1,10 @@
 //! Kernels that treat each row by itself. A block takes a row; buffers hold `width` values for each block.
 
 use crate::Ptr;
+use crate::format::{Format, for_any_format};
 use crate::intrinsics::{barrier, block, rsqrt, shared, start_next, thread, wait_for_inputs};
 use crate::operand::Operand;
+use crate::registers::registers;
 use crate::warp::{WARP, lane, warp, warp_sum};
 
 pub const THREADS: usize = 512;
@@ -27,7 +29,7 @@ unsafe fn norm(args: &NormArgs) {
     let (row, width) = (block()[0], args.width as usize);
     let column = |pass: usize, i: usize| (pass * BURST + i) * THREADS + thread();
     let burst = |from: Ptr<f32>, pass: usize| -> [f32; BURST] {
-        core::array::from_fn(|i| if column(pass, i) < width { *from.at(column(pass, i)) } else { 0.0 })
+        registers(|i| if column(pass, i) < width { *from.at(column(pass, i)) } else { 0.0 })
     };
     let squares = |values: [f32; BURST]| values.iter().map(|value| value * value).sum::<f32>();
     let (input, passes) = (args.input.skip(row * width), width.div_ceil(BURST * THREADS));
@@ -77,4 +79,27 @@ unsafe fn copy(args: &CopyArgs) {
         let at = block()[0] * width + column;
         *args.output.at(at) = *args.input.at(at);
     }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct DequantizeArgs {
+    /// Rows as GGUF stores them.
+    pub input: Ptr<u8>,
+    pub output: Ptr<f32>,
+    pub format: Format,
+    pub width: u32,
+}
+
+kernel!(DEQUANTIZE: DequantizeArgs, 512 x 2 = dequantize);
+
+unsafe fn dequantize(args: &DequantizeArgs) {
+    let width = args.width as usize;
+    for_any_format!(args.format, |format| {
+        let size = format.row_bytes(width);
+        let row = core::slice::from_raw_parts(args.input.at(block()[0] * size), size);
+        for column in (thread()..width).step_by(THREADS) {
+            *args.output.at(block()[0] * width + column) = format.weight(row, column);
+        }
+    })
 }

@@ -44,6 +44,14 @@ pub struct HostMatrix {
 }
 
 impl HostMatrix {
+    pub(super) fn dequantize(&self, picks: &[u32]) -> Vec<f32> {
+        let mut values = vec![0.0; picks.len() * self.columns];
+        for (values, &pick) in values.chunks_mut(self.columns).zip(picks) {
+            super::cpu::dequantize(self.format, self.row(pick as usize), values);
+        }
+        values
+    }
+
     pub fn row(&self, row: usize) -> &[u8] {
         let size = self.format.row_bytes(self.columns);
         &self.bytes[row * size..][..size]

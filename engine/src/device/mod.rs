@@ -42,6 +42,11 @@ pub trait Device: Send {
     /// Overwrites the first rows of `buffer`.
     fn write(&mut self, buffer: Floats, values: &[f32]) -> Result<()>;
 
+    /// Overwrites the first rows of `buffer` with the rows `picks` of `table`, which is as wide.
+    fn write_rows(&mut self, buffer: Floats, table: &HostMatrix, picks: &[u32]) -> Result<()> {
+        self.write(buffer, &table.dequantize(picks))
+    }
+
     /// The first `rows` rows of `buffer`.
     fn read(&mut self, buffer: Floats, rows: usize) -> Result<&[f32]>;
 

@@ -6,9 +6,10 @@
 //! keys `[position][group]`, for values `[pair of positions][group][2]`, where a group is 32 dimensions.
 
 use crate::Ptr;
-use crate::intrinsics::{f32_to_f16, load_vector, mul_halves, round, splat_half};
+use crate::intrinsics::{f32_to_f16, load_vector, mul_halves, reciprocal, round, splat_half};
 use crate::matmul::signed_bytes;
 use crate::memory::{VECTOR_BYTES, load_words};
+use crate::registers::registers;
 use crate::tile::{Fragment, TILE, column_as_k, holder, side_row, word_pair};
 use crate::warp::{WARP, lane, reduce};
 
@@ -70,28 +71,34 @@ impl Cache {
         self.tiles.at((slot * self.heads() + head) * self.tiles_per_head as usize * size)
     }
 
-    /// Stores a group of a head at `position`. The whole warp calls this, each lane with its own dimension's value.
-    pub(super) unsafe fn store(self, role: Role, head: *mut u8, position: usize, group: usize, value: f32) {
-        let (size, quantized) = (self.head_size(), self.quantized != 0);
+    /// Stores a head at `position`. The whole warp calls this, each lane with its own dimension of every group.
+    pub(super) unsafe fn store<const GROUPS: usize>(
+        self,
+        role: Role,
+        head: *mut u8,
+        position: usize,
+        values: [f32; GROUPS],
+    ) {
+        let (size, quantized) = (GROUPS * GROUP, self.quantized != 0);
         let tile = head.add(position / TILE * tile_bytes(size, quantized));
         let (row, k) = match role {
             Role::Keys => (position % TILE, lane() % TILE),
             Role::Values => (lane() % TILE, column_as_k(position % TILE)),
         };
-        let (fragment, (holder, word)) = (2 * group + lane() / TILE, holder(row, k / 2));
+        let (half, (holder, word)) = (lane() / TILE, holder(row, k / 2));
+        let slot = |vector: usize| tile.add((vector * WARP + holder) * VECTOR_BYTES + 4 * word + k % 2 * 2);
         if !quantized {
-            *tile.add((fragment * WARP + holder) * VECTOR_BYTES + 4 * word + k % 2 * 2).cast() = f32_to_f16(value);
-            return;
+            return (0..GROUPS).for_each(|group| *slot(2 * group + half).cast() = f32_to_f16(values[group]));
         }
-        let scale = reduce::<WARP>(value.abs(), f32::max) / 127.0;
-        let code = if scale > 0.0 { round(value / scale) } else { 0.0 };
-        *tile.add((group * WARP + holder) * VECTOR_BYTES + 4 * word + k % 2 * 2 + fragment % 2) = (code + 128.0) as u8;
-        if lane() == 0 {
-            let index = match role {
-                Role::Keys => row * (size / GROUP) + group,
-                Role::Values => (k / 2 * (size / GROUP) + group) * 2 + k % 2,
-            };
-            *tile.add(data_bytes(size, true)).cast::<u16>().add(index) = f32_to_f16(scale);
+        for group in 0..GROUPS {
+            let scale = reduce::<WARP>(values[group].abs(), f32::max) * (1.0 / 127.0);
+            let code = if scale >= f32::MIN_POSITIVE { round(values[group] * reciprocal(scale)) } else { 0.0 };
+            *slot(group).add(half) = (code + 128.0) as u8;
+            if lane() == 0 {
+                let index =
+                    if role == Role::Keys { row * GROUPS + group } else { (k / 2 * GROUPS + group) * 2 + k % 2 };
+                *tile.add(data_bytes(size, true)).cast::<u16>().add(index) = f32_to_f16(scale);
+            }
         }
     }
 }
@@ -108,13 +115,16 @@ impl<const GROUPS: usize, const QUANTIZED: bool> Loaded<GROUPS, QUANTIZED> {
     /// Loads from `first_group` on, which is a multiple of `GROUPS`.
     pub unsafe fn new(role: Role, tile: *const u8, head_size: usize, first_group: usize) -> Self {
         let vector = |index: usize| load_vector(tile.add((index * WARP + lane()) * VECTOR_BYTES));
-        let vectors = core::array::from_fn(|group| {
+        let vectors = registers(|group| {
             let group = first_group + group;
             if QUANTIZED { [vector(group); 2] } else { [vector(2 * group), vector(2 * group + 1)] }
         });
         let (all_scales, groups) = (tile.add(data_bytes(head_size, QUANTIZED)), head_size / GROUP);
-        let scales = core::array::from_fn(|word| match role {
+        let scales = registers(|word| match role {
             _ if !QUANTIZED => [0; GROUPS],
+            Role::Keys if GROUPS == 1 => {
+                [all_scales.cast::<u16>().add(side_row(word % 2) * groups + first_group).read().into(); GROUPS]
+            }
             Role::Keys => {
                 load_words(all_scales.add((side_row(word % 2) * groups + first_group) * 2), GROUPS / 2, |at| {
                     load_vector(at)
@@ -132,7 +142,7 @@ impl<const GROUPS: usize, const QUANTIZED: bool> Loaded<GROUPS, QUANTIZED> {
         if !QUANTIZED {
             return words;
         }
-        core::array::from_fn(|word| {
+        registers(|word| {
             let scales = match self.role {
                 Role::Keys if group.is_multiple_of(2) => splat_half::<0>(self.scales[word][group / 2]),
                 Role::Keys => splat_half::<1>(self.scales[word][group / 2]),

@@ -1,10 +1,10 @@
 //! Joins the results that several warps, or blocks, have for the same query over different positions.
 
+use super::softmax::NO_SCORE;
 use crate::intrinsics::{exp2, fma};
 use crate::memory::{load_floats, store_floats};
+use crate::registers::registers;
 
-/// The largest score before any position is seen. It is finite, so that differences of it are 0.
-pub const NO_SCORE: f32 = -1e30;
 /// In memory a result is its dimensions, then its largest score and its total weight, padded to a vector.
 pub const TRAILER: usize = 4;
 
@@ -23,13 +23,14 @@ impl Partial {
         first: *const f32,
         width: usize,
         stride: usize,
-        count: usize,
+        count: u32,
         dimension: usize,
     ) -> Self {
         let mut merged = Self { largest: NO_SCORE, total: 0.0, values: [0.0; 4] };
-        for burst in 0..count.div_ceil(BURST) {
-            let parts: [Self; BURST] = core::array::from_fn(|i| {
-                let from = first.add((burst * BURST + i).min(count - 1) * stride);
+        for burst in 0..count.div_ceil(BURST as u32) {
+            let index = |i: usize| burst * BURST as u32 + i as u32;
+            let parts: [Self; BURST] = registers(|i| {
+                let from = first.add(index(i).min(count - 1) as usize * stride);
                 let [largest, total, ..] = load_floats(from.add(width));
                 Self { largest, total, values: load_floats(from.add(dimension)) }
             });
@@ -37,9 +38,9 @@ impl Partial {
             let kept = exp2(merged.largest - largest);
             merged = Self { largest, total: merged.total * kept, values: merged.values.map(|value| value * kept) };
             for i in 0..BURST {
-                let weight = if burst * BURST + i < count { exp2(parts[i].largest - largest) } else { 0.0 };
+                let weight = if index(i) < count { exp2(parts[i].largest - largest) } else { 0.0 };
                 merged.total = fma(weight, parts[i].total, merged.total);
-                merged.values = core::array::from_fn(|j| fma(weight, parts[i].values[j], merged.values[j]));
+                merged.values = registers(|j| fma(weight, parts[i].values[j], merged.values[j]));
             }
         }
         merged

@@ -1,7 +1,7 @@
 //! Normalizes and rotates queries and keys, and stores keys and values in the cache.
 //!
-//! Block (x, y, z) works on row x of span z. Each of its warps takes one head, out of the query heads, then the key
-//! heads, then the value heads; a lane takes every 32nd dimension. Queries are rewritten in place. Every span lies
+//! Block (x, y, z) works on row x of span z. Each of its warps takes `HEADS` heads, out of the query heads, then the key
+//! heads, then the value heads, whose numbers it divides; a lane takes every 32nd dimension. Queries are rewritten in place. Every span lies
 //! inside the caches, and heads have at most 256 dimensions.
 
 use core::f32::consts::TAU;
@@ -10,6 +10,7 @@ use super::Span;
 use super::cache::{Cache, GROUP, Role};
 use crate::Ptr;
 use crate::intrinsics::{block, fma, round, rsqrt, sin_cos, start_next, wait_for_inputs};
+use crate::registers::registers;
 use crate::warp::{lane, warp, warp_sum};
 
 pub const WARPS: usize = 4;
@@ -34,9 +35,11 @@ pub struct PrepareArgs {
     pub epsilon: f32,
 }
 
-kernel!(PREPARE_64: PrepareArgs, 128 x 1 = prepare::<2>);
-kernel!(PREPARE_128: PrepareArgs, 128 x 1 = prepare::<4>);
-kernel!(PREPARE_256: PrepareArgs, 128 x 1 = prepare::<8>);
+kernel!(PREPARE_64: PrepareArgs, 128 x 1 = prepare::<2, 1>);
+kernel!(PREPARE_128: PrepareArgs, 128 x 1 = prepare::<4, 1>);
+kernel!(PREPARE_256: PrepareArgs, 128 x 1 = prepare::<8, 1>);
+kernel!(PREPARE_64_BY_4: PrepareArgs, 128 x 1 = prepare::<2, 4>);
+kernel!(PREPARE_128_BY_4: PrepareArgs, 128 x 1 = prepare::<4, 4>);
 
 /// A dimension's new value is `own · its value + other · its partner's`.
 #[derive(Clone, Copy)]
@@ -46,11 +49,11 @@ struct Mix {
     other: f32,
 }
 
-unsafe fn prepare<const GROUPS: usize>(args: &PrepareArgs) {
+unsafe fn prepare<const GROUPS: usize, const HEADS: usize>(args: &PrepareArgs) {
     start_next();
     let span = *args.spans.at(block()[2]);
     let (heads, kv_heads, size) = (args.heads as usize, args.key_cache.heads(), GROUPS * GROUP);
-    let job = block()[1] * WARPS + warp();
+    let job = (block()[1] * WARPS + warp()) * HEADS;
     if block()[0] >= span.rows as usize || job >= heads + 2 * kv_heads {
         return;
     }
@@ -62,26 +65,24 @@ unsafe fn prepare<const GROUPS: usize>(args: &PrepareArgs) {
     } else {
         (Some(Role::Values), job - heads - kv_heads, args.values.skip(row * kv_heads * size), Ptr::NULL)
     };
-    let source = source.at(head * size);
+    let value = |i: usize, dimension: usize| source.at((head + i) * size + dimension);
     let pairs = if role == Some(Role::Values) { 0 } else { args.pairs as usize };
-    let mixes: [Mix; GROUPS] = core::array::from_fn(|group| mix(args, pairs, gain, position, group * GROUP + lane()));
+    let mixes: [Mix; GROUPS] = registers(|group| mix(args, pairs, gain, position, group * GROUP + lane()));
 
     wait_for_inputs();
-    let own: [f32; GROUPS] = core::array::from_fn(|group| *source.add(group * GROUP + lane()));
-    let mixed: [f32; GROUPS] = core::array::from_fn(|group| {
-        fma(mixes[group].own, own[group], mixes[group].other * *source.add(mixes[group].partner))
-    });
-    // The warp meets here in any case, so that all have read before any writes.
-    let squares = warp_sum(own.iter().map(|value| value * value).sum());
-    let scale = if gain.is_null() { 1.0 } else { rsqrt(squares / size as f32 + args.epsilon) };
-
+    let loaded: [[[f32; 2]; GROUPS]; HEADS] =
+        registers(|i| registers(|group| [*value(i, group * GROUP + lane()), *value(i, mixes[group].partner)]));
     let cache = if role == Some(Role::Keys) { args.key_cache } else { args.value_cache };
-    for group in 0..GROUPS {
+    for i in 0..HEADS {
+        // The warp meets here in any case, so that all have read before any writes.
+        let squares = warp_sum(loaded[i].iter().map(|[own, _]| own * own).sum());
+        let scale = if gain.is_null() { 1.0 } else { rsqrt(squares / size as f32 + args.epsilon) };
+        let mixed: [f32; GROUPS] = registers(|group| {
+            fma(mixes[group].own, loaded[i][group][0], mixes[group].other * loaded[i][group][1]) * scale
+        });
         match role {
-            None => *source.add(group * GROUP + lane()) = mixed[group] * scale,
-            Some(role) => {
-                cache.store(role, cache.head(span.slot as usize, head), position, group, mixed[group] * scale)
-            }
+            None => (0..GROUPS).for_each(|group| *value(i, group * GROUP + lane()) = mixed[group]),
+            Some(role) => cache.store(role, cache.head(span.slot as usize, head + i), position, mixed),
         }
     }
 }

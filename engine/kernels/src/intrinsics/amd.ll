@@ -34,9 +34,25 @@ define hidden i32 @lf_arrive(ptr %counter, i32 %last) alwaysinline nounwind {
   ret i32 %earlier
 }
 
+; LLVM leaves a volatile load flat unless it is told the memory.
+define hidden void @lf_reload(ptr %words, ptr %from) alwaysinline nounwind {
+  %shared = addrspacecast ptr %from to ptr addrspace(3)
+  %vector = load volatile <4 x i32>, ptr addrspace(3) %shared, align 16
+  store <4 x i32> %vector, ptr %words, align 4
+  ret void
+}
+
 ; Rust has no non-temporal load.
 define hidden void @lf_load_once(ptr %words, ptr %from) alwaysinline nounwind {
   %vector = load <4 x i32>, ptr %from, align 16, !nontemporal !{i32 1}, !invariant.load !{}
   store <4 x i32> %vector, ptr %words, align 4
+  ret void
+}
+
+; rustc has no inline assembly here.
+define hidden void @lf_pin(ptr %sums) alwaysinline nounwind {
+  %before = load <8 x float>, ptr %sums, align 4
+  %after = call <8 x float> asm sideeffect "", "=v,0"(<8 x float> %before)
+  store <8 x float> %after, ptr %sums, align 4
   ret void
 }

@@ -1,10 +1,12 @@
 //! Intrinsics for RDNA 3.5 and 4, in wave32. Launches do not overlap there, and copies are done at once.
 
 use core::f32::consts::TAU;
+use core::hint::select_unpredictable;
 use core::mem::transmute;
 
 use super::common::{Simd, load_vector, store_vector};
 use crate::memory::VECTOR_BYTES;
+use crate::registers::registers;
 use crate::tile::{Fragment, Layout, Sums, TILE};
 use crate::warp::lane;
 
@@ -51,23 +53,24 @@ unsafe extern "C" {
     pub safe fn barrier();
     #[link_name = "lf_arrive"]
     pub fn arrive(counter: *mut u32, last: u32) -> u32;
+    fn lf_pin(sums: *mut Sums);
     fn lf_parameter() -> *const u8;
+    fn lf_reload(words: *mut u32, from: *const u8);
     fn lf_load_once(words: *mut u32, from: *const u8);
 }
 
-/// rustc would pass a struct by address, so the parameter is declared as plain bytes, and read where it lies.
-pub type Parameter<A> = <A as Passed>::Bytes;
-
-pub trait Passed {
-    type Bytes;
-}
-
-impl<A> Passed for A {
-    type Bytes = Simd<u32, { crate::PARAMETER_BYTES / 4 }>;
-}
+/// rustc would pass a struct by address, so the build script declares the parameter, and it is read where it lies.
+pub type Parameter<A> = core::marker::PhantomData<A>;
 
 pub unsafe fn arguments<A>(_parameter: &Parameter<A>) -> &A {
     &*lf_parameter().cast()
+}
+
+pub fn pin(sums: &mut [Sums]) {
+    for i in 0..sums.len() {
+        unsafe { lf_pin(&mut sums[i]) };
+    }
+    keep_order();
 }
 
 pub fn keep_order() {
@@ -106,6 +109,13 @@ pub unsafe fn load_once(from: *const u8) -> [u32; 4] {
     words
 }
 
+/// `from` must be in shared memory.
+pub unsafe fn reload_vector(from: *const u8) -> [u32; 4] {
+    let mut words = [0; 4];
+    lf_reload(words.as_mut_ptr(), from);
+    words
+}
+
 pub unsafe fn add_to(to: *mut f32, value: f32) {
     *to += value;
 }
@@ -114,7 +124,7 @@ pub unsafe fn init_signal(_signal: *mut u64) {}
 
 pub unsafe fn copy_async(to: *mut u8, from: *const u8, bytes: usize, threads: usize, _signal: *mut u64) {
     for turn in 0..bytes / VECTOR_BYTES / threads {
-        let at = (turn * threads + thread()) * VECTOR_BYTES;
+        let at = (turn * threads + thread() % threads) * VECTOR_BYTES;
         store_vector(to.add(at), load_vector(from.add(at)));
     }
 }
@@ -123,8 +133,9 @@ pub unsafe fn wait_for_copy(_signal: *mut u64, _earlier_copies: usize) {}
 
 /// RDNA 3 wants each whole row in both halves of the wave.
 fn whole_row(own: Fragment) -> [Fragment; 2] {
-    let other = own.map(|word| cross_halves(word, word, 0x7654_3210, 0xfedc_ba98, false, false));
-    let pick = |low: Fragment, high: Fragment| core::array::from_fn(|i| if lane() < TILE { low[i] } else { high[i] });
+    let other = registers(|i| cross_halves(own[i], own[i], 0x7654_3210, 0xfedc_ba98, false, false));
+    let first_half = lane() < TILE;
+    let pick = |low: Fragment, high: Fragment| registers(|i| select_unpredictable(first_half, low[i], high[i]));
     [pick(own, other), pick(other, own)]
 }
 

@@ -19,6 +19,7 @@ pub unsafe fn load_vector(from: *const u8) -> [u32; 4] {
     transmute(from.cast::<Simd<u32, 4>>().read())
 }
 
+#[cfg(gpu = "sm_90")]
 pub unsafe fn reload_vector(from: *const u8) -> [u32; 4] {
     transmute(from.cast::<Simd<u32, 4>>().read_volatile())
 }

@@ -57,6 +57,8 @@ pub unsafe fn arrive(counter: *mut u32, last: u32) -> u32 {
     AtomicU32::from_ptr(counter).fetch_update(Ordering::AcqRel, Ordering::Acquire, next).expect("it always has a next")
 }
 
+pub fn pin(_sums: &mut [Sums]) {}
+
 pub fn keep_order() {}
 
 pub fn start_next() {}
@@ -92,23 +94,25 @@ pub unsafe fn add_to(to: *mut f32, value: f32) {
 }
 
 pub unsafe fn init_signal(signal: *mut u64) {
-    *signal = 0;
+    if layout() == Layout::Nvidia {
+        *signal = 0;
+    }
 }
 
 /// The target is spoilt at once and filled at the wait, so a reader on either side of the copy shows.
 pub unsafe fn copy_async(to: *mut u8, from: *const u8, bytes: usize, threads: usize, signal: *mut u64) {
-    let bytes = bytes / threads;
-    let (to, from) = (to.add(thread() * bytes), from.add(thread() * bytes));
-    assert_aligned(from);
+    [to.cast_const(), from, from.add(bytes)].into_iter().for_each(assert_aligned);
+    assert!(layout() == Layout::Nvidia || bytes.is_multiple_of(threads * VECTOR_BYTES), "RDNA copies whole vectors");
+    let (bytes, share) = (bytes / threads, thread() % threads);
+    let (to, from) = (to.add(share * bytes), from.add(share * bytes));
     to.write_bytes(u8::MAX, bytes);
     current().thread().copies.push(Transfer { to, from, bytes, signal });
 }
 
 pub unsafe fn wait_for_copy(signal: *mut u64, _earlier_copies: usize) {
-    let copies = &mut current().thread().copies;
-    let copy =
-        copies.remove(copies.iter().position(|copy| copy.signal == signal).expect("a wait for no copy would hang"));
-    copy.to.copy_from_nonoverlapping(copy.from, copy.bytes);
+    for copy in current().thread().copies.extract_if(.., |copy| copy.signal == signal) {
+        copy.to.copy_from_nonoverlapping(copy.from, copy.bytes);
+    }
 }
 
 #[track_caller]

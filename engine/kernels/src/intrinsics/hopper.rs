@@ -1,9 +1,10 @@
-//! Hopper's warpgroup products, which four warps issue together and which run in the background.
+//! The products of `stage`, as Hopper's `wgmma`.
 
 use core::arch::asm;
 
 use super::nvidia::shared_offset;
-use crate::tile::{Fragment, Sums};
+use crate::stage::{LINE_BYTES, STEPS};
+use crate::tile::{Fragment, Sums, TILE};
 
 /// Runs an instruction whose first operand is the list of all the sums of the listed tiles.
 macro_rules! with_sums {
@@ -26,21 +27,21 @@ macro_rules! with_sums {
     (@eight $tile:literal) => { "{},{},{},{},{},{},{},{}" };
 }
 
-/// Starts `sums += x × y`, where `y` is 64 columns of `16·TILES` rows, 128 bytes a row and swizzled. Only the previous
-/// call's product is complete on return.
-pub unsafe fn multiply_stage<const TILES: usize>(sums: &mut [Sums; TILES], x: [Fragment; 4], y: *const u8) {
+pub unsafe fn start_product<const TILES: usize, const STAGES: usize>(
+    sums: &mut [Sums; TILES],
+    mut x: [[Fragment; STEPS]; STAGES],
+    y: *const u8,
+) {
     const GROUP_OF_EIGHT_ROWS: u64 = (1024 >> 4) << 32;
     const SWIZZLE_128: u64 = 1 << 62;
     let descriptor = u64::from(shared_offset(y) >> 4) | 1 << 16 | GROUP_OF_EIGHT_ROWS | SWIZZLE_128;
     let sums = sums.as_mut_slice();
-    let mut x = x;
-    for word in x.as_flattened_mut() {
-        // Keeps the word's computation ahead of the fence.
-        asm!("/* {} */", inout(reg32) * word);
-    }
+    // Keeps the words' computation ahead of the fence.
+    x.as_flattened_mut().as_flattened_mut().iter_mut().for_each(|word| asm!("/* {} */", inout(reg32) * word));
     asm!("wgmma.fence.sync.aligned;");
-    for step in 0..4 {
-        let (x, y) = (x[step], descriptor + 2 * step as u64);
+    for step in 0..STAGES * STEPS {
+        let offset = step / STEPS * TILES * TILE * LINE_BYTES + step % STEPS * TILE * size_of::<u16>();
+        let (x, y) = (x[step / STEPS][step % STEPS], descriptor + (offset >> 4) as u64);
         macro_rules! issue {
             ($rows:literal, $($tile:literal)*) => {
                 with_sums!(
@@ -58,14 +59,16 @@ pub unsafe fn multiply_stage<const TILES: usize>(sums: &mut [Sums; TILES], x: [F
             _ => unreachable!(),
         }
     }
-    asm!("wgmma.commit_group.sync.aligned;", "wgmma.wait_group.sync.aligned 1;");
+    asm!("wgmma.commit_group.sync.aligned;");
 }
 
-/// Waits for all products.
-pub unsafe fn finish_stages<const TILES: usize>(sums: &mut [Sums; TILES]) {
-    asm!("wgmma.wait_group.sync.aligned 0;");
-    for sum in sums.as_flattened_mut() {
-        // Keeps the sum's uses behind the wait.
-        asm!("/* {} */", inout(reg32) * sum);
-    }
+pub unsafe fn finish<const PENDING: usize>(sums: &mut [Sums]) {
+    asm!("wgmma.wait_group.sync.aligned {};", const PENDING);
+    // Keeps the sums' uses behind the wait, which the compiler knows nothing of.
+    sums.as_flattened_mut().iter_mut().for_each(|sum| asm!("/* {} */", inout(reg32) * sum));
+}
+
+/// `wgmma` reads shared memory through another proxy than stores write it.
+pub unsafe fn publish() {
+    asm!("fence.proxy.async.shared::cta;");
 }

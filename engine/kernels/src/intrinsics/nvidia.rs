@@ -46,6 +46,8 @@ pub fn arguments<A>(parameter: &A) -> &A {
     parameter
 }
 
+pub fn pin(_sums: &mut [Sums]) {}
+
 pub fn keep_order() {}
 
 pub fn layout() -> Layout {
@@ -95,12 +97,13 @@ pub unsafe fn prefetch(from: *const u8, bytes: usize) {
     asm!("cp.async.bulk.prefetch.L2.global [{}], {};", in(reg64) from, in(reg32) bytes as u32, options(nomem));
 }
 
+/// It is not `pure`, so that it stays where it was written, well ahead of its use.
 pub unsafe fn load_once(from: *const u8) -> [u32; 4] {
     let (a, b, c, d);
     asm!(
         "ld.global.nc.L1::no_allocate.v4.u32 {{{}, {}, {}, {}}}, [{}];",
         out(reg32) a, out(reg32) b, out(reg32) c, out(reg32) d, in(reg64) from,
-        options(pure, nomem),
+        options(nomem),
     );
     [a, b, c, d]
 }
@@ -110,15 +113,12 @@ pub unsafe fn add_to(to: *mut f32, value: f32) {
     asm!("red.global.add.f32 [{}], {};", in(reg64) to, in(reg32) value);
 }
 
-/// The whole block calls this once, and meets at a barrier before the first copy.
 pub unsafe fn init_signal(signal: *mut u64) {
-    if thread() == 0 {
-        asm!("mbarrier.init.shared.b64 [{}], 1;", "fence.proxy.async.shared::cta;", in(reg32) shared_offset(signal.cast()));
-    }
+    asm!("mbarrier.init.shared.b64 [{}], 1;", "fence.mbarrier_init.release.cluster;", in(reg32) shared_offset(signal.cast()));
 }
 
-pub unsafe fn copy_async(to: *mut u8, from: *const u8, bytes: usize, _threads: usize, signal: *mut u64) {
-    if thread() == 0 {
+pub unsafe fn copy_async(to: *mut u8, from: *const u8, bytes: usize, threads: usize, signal: *mut u64) {
+    if thread().is_multiple_of(threads) {
         asm!(
             "mbarrier.arrive.expect_tx.shared.b64 _, [{signal}], {bytes};",
             "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [{to}], [{from}], {bytes}, [{signal}];",

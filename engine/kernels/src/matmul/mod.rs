@@ -10,7 +10,7 @@ pub use packed::{CHUNK_COLUMNS, Packed, TILE_COLUMNS};
 pub(crate) use unpack::signed_bytes;
 
 use crate::Ptr;
-use crate::intrinsics::sigmoid;
+use crate::intrinsics::{add_to, sigmoid};
 use crate::operand::Operand;
 
 /// The most matrices that one launch takes.
@@ -27,9 +27,6 @@ pub struct MatmulArgs {
     pub finish: Finish,
     /// Warps in a block of the narrow kernel.
     pub warps: u32,
-    /// Tiles that each of those warps prefetches while the previous kernel runs.
-    pub early_tiles: u32,
-    pub tune: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -59,6 +56,15 @@ pub enum Finish {
 }
 
 impl MatmulArgs {
+    /// Finishes one product of a narrow launch. `up` gives the second part's, for [`Finish::Gate`].
+    unsafe fn store(&self, part: &Part, token: usize, row: usize, product: f32, up: impl Fn() -> f32) {
+        match self.finish {
+            Finish::Store => *part.output(token, row) = product,
+            Finish::Add => add_to(part.output(token, row), product),
+            Finish::Gate | Finish::Up => self.gated.store(token, row, silu(product) * up()),
+        }
+    }
+
     /// The part that `block` works on.
     fn part_of(&self, block: usize) -> Part {
         let [first, second, third] = self.parts;

@@ -8,7 +8,7 @@ use super::packed::{
     high_place, low_place, q6k_d_at,
 };
 use crate::Ptr;
-use crate::format::{Factors, Format, for_format};
+use crate::format::{Factors, Format, for_any_format};
 use crate::intrinsics::{barrier, block, f32_to_f16, pack_halves, shared, thread};
 use crate::memory::VECTOR_BYTES;
 use crate::tile::{TILE, side_row, word_pair};
@@ -34,7 +34,7 @@ pub struct PackArgs {
 kernel!(PACK: PackArgs, 128 x 1 = pack);
 
 unsafe fn pack(args: &PackArgs) {
-    for_format!(args.format, [F32, F16, Bf16, Q8_0, Q4_0, Q5_0, Q5_1, Q4K, Q5K, Q6K, Mxfp4], |format| {
+    for_any_format!(args.format, |format| {
         pack_rows(&Rows { args, format, first: args.first_row as usize + block()[0] * TILE })
     })
 }

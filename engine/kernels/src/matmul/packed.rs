@@ -13,13 +13,13 @@
 use crate::Ptr;
 use crate::format::Format;
 use crate::memory::VECTOR_BYTES;
+pub use crate::stage::STEPS;
 use crate::tile::TILE;
 use crate::warp::WARP;
 
 pub const TILE_COLUMNS: usize = 256;
-pub const CHUNK_COLUMNS: usize = 64;
+pub const CHUNK_COLUMNS: usize = crate::stage::LINE;
 pub const CHUNKS: usize = TILE_COLUMNS / CHUNK_COLUMNS;
-pub const STEPS: usize = CHUNK_COLUMNS / TILE;
 pub const PLANE_BYTES: usize = WARP * VECTOR_BYTES;
 /// The most words in a row's header.
 pub const HEADER_WORDS: usize = 8;

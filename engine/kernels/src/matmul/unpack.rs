@@ -1,11 +1,12 @@
 //! Turns packed tiles into fragments, in registers. The weights come out scaled by their row's power of two.
 
 use super::packed::{
-    HEADER_WORDS, PLANE_BYTES, STEPS, code_bits, header_at, header_words, high_place, low_place, q6k_d_at,
+    CHUNKS, HEADER_WORDS, PLANE_BYTES, STEPS, code_bits, header_at, header_words, high_place, low_place, q6k_d_at,
 };
 use crate::format::Format;
 use crate::intrinsics::{fma_halves, load_once, mul_halves, splat_half};
-use crate::memory::{VECTOR_BYTES, load_words};
+use crate::memory::{Load, VECTOR_BYTES, load_words};
+use crate::registers::registers;
 use crate::tile::{Fragment, side_row};
 use crate::warp::lane;
 
@@ -30,11 +31,16 @@ pub struct Header {
 #[derive(Clone, Copy)]
 pub struct Codes([u32; 16]);
 
-unsafe fn load_planes<const WORDS: usize>(tile: *const u8, first: usize, planes: usize) -> [u32; WORDS] {
+unsafe fn load_planes<const WORDS: usize>(
+    tile: *const u8,
+    first: usize,
+    planes: usize,
+    vector: impl Load,
+) -> [u32; WORDS] {
     let mut words = [0; WORDS];
     for plane in 0..WORDS / 4 {
         if plane < planes {
-            let vector = load_once(tile.add((first + plane) * PLANE_BYTES + lane() * VECTOR_BYTES));
+            let vector = vector(tile.add((first + plane) * PLANE_BYTES + lane() * VECTOR_BYTES));
             words[4 * plane..][..4].copy_from_slice(&vector);
         }
     }
@@ -42,32 +48,38 @@ unsafe fn load_planes<const WORDS: usize>(tile: *const u8, first: usize, planes:
 }
 
 impl Header {
-    pub unsafe fn load(format: Format, tile: *const u8) -> Self {
+    pub unsafe fn load(format: Format, tile: *const u8, vector: impl Load) -> Self {
         let sides = [0, 1].map(|side| {
             let row = side_row(side);
-            let mut words = load_words(tile.add(header_at(format, row)), header_words(format), |at| load_once(at));
+            let mut words = load_words(tile.add(header_at(format, row)), header_words(format), vector);
             if format == Format::Q6K {
                 words[4] = tile.add(q6k_d_at(row)).cast::<u16>().read().into();
             }
             words
         });
         let (low_bits, high_bits) = code_bits(format);
-        Self { sides, high: load_planes(tile, low_bits, high_bits) }
+        Self { sides, high: load_planes(tile, low_bits, high_bits, vector) }
     }
 }
 
 impl Codes {
-    pub unsafe fn load(format: Format, tile: *const u8, chunk: usize) -> Self {
+    /// The first `count` chunks of a tile in global memory.
+    pub unsafe fn first(format: Format, tile: *const u8, count: usize) -> [Self; CHUNKS] {
+        let once = |from| load_once(from);
+        registers(|chunk| if chunk < count { Self::load(format, tile, chunk, once) } else { Self([0; 16]) })
+    }
+
+    pub unsafe fn load(format: Format, tile: *const u8, chunk: usize, vector: impl Load) -> Self {
         let planes = code_bits(format).0 / 4;
-        Self(load_planes(tile, chunk * planes, planes))
+        Self(load_planes(tile, chunk * planes, planes, vector))
     }
 }
 
 /// The fragments of a chunk.
 pub fn unpack(format: Format, header: &Header, codes: &Codes, chunk: usize) -> [Fragment; STEPS] {
-    let lines = header.sides.map(|words| lines(format, &words, chunk));
-    core::array::from_fn(|step| {
-        core::array::from_fn(|word| {
+    let lines = [lines(format, &header.sides[0], chunk), lines(format, &header.sides[1], chunk)];
+    registers(|step| {
+        registers(|word| {
             let (index, bit) = low_place(format, step, word);
             let (low, (slope, offset)) = (codes.0[index], lines[word % 2][step]);
             match format {

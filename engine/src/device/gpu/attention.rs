@@ -1,9 +1,9 @@
 //! The launches of an attention op.
 
-use lf_kernels::attention::{Cache as Tiles, attend, prepare};
-use lf_kernels::{Ptr, TILE, WARP};
+use lf_kernels::attention::{AttendArgs, Cache as Tiles, direct, prepare, staged};
+use lf_kernels::{Layout, Ptr, TILE, WARP};
 
-use super::plan::{Plan, knob};
+use super::plan::Plan;
 use super::runtime::Launch;
 use crate::device::{Attention, Cache, CacheFormat, Floats, RopeStyle};
 use crate::{Error, Result};
@@ -51,13 +51,18 @@ impl Plan<'_> {
             adjacent: (op.rope.style == RopeStyle::Adjacent).into(),
             epsilon: op.norm.map_or(0.0, |norm| norm.epsilon),
         };
-        let kernel = match shape.head_size {
-            64 => prepare::PREPARE_64,
-            128 => prepare::PREPARE_128,
-            256 => prepare::PREPARE_256,
+        // A long batch is faster where a warp works out its rotation for several heads.
+        let in_fours = self.longest_span() >= 64 && shape.kv_heads.is_multiple_of(4);
+        let (kernel, each) = match shape.head_size {
+            64 if in_fours => (prepare::PREPARE_64_BY_4, 4),
+            128 if in_fours => (prepare::PREPARE_128_BY_4, 4),
+            64 => (prepare::PREPARE_64, 1),
+            128 => (prepare::PREPARE_128, 1),
+            256 => (prepare::PREPARE_256, 1),
             _ => return None,
         };
-        let grid = [self.longest_span(), (heads + 2 * shape.kv_heads).div_ceil(prepare::WARPS), self.spans.len()];
+        let grid =
+            [self.longest_span(), (heads + 2 * shape.kv_heads).div_ceil(each * prepare::WARPS), self.spans.len()];
         self.launches.push(Launch::new(kernel, args, grid, prepare::WARPS * WARP, 0));
         Some(())
     }
@@ -66,26 +71,26 @@ impl Plan<'_> {
         let ([keys, values], shape) = (tiles(op.cache), op.cache.shape);
         let rows = self.spans.iter().map(|span| span.rows).sum();
         let sharers = op.queries.width / shape.head_size / shape.kv_heads;
-        let heads = shape.kv_heads * shape.head_size.div_ceil(attend::MAX_WIDTH);
+        let heads = shape.kv_heads * shape.head_size.div_ceil(direct::MAX_WIDTH);
         let query_tiles = |rows: usize| (rows * sharers).div_ceil(TILE);
 
         let room = 2 * self.gpu.multiprocessors;
         let busy_tiles: usize = self.spans.iter().map(|span| query_tiles(span.rows)).sum();
         let splits = match heads * busy_tiles {
-            _ if rows <= INVARIANT_ROWS => (room / heads).clamp(2, knob("X_SPLITS", MAX_SPLITS)),
+            _ if rows <= INVARIANT_ROWS => (room / heads).clamp(2, MAX_SPLITS),
             blocks if blocks <= room => (room / blocks).min(MAX_SPLITS),
             _ => 0,
         };
         let longest = query_tiles(self.longest_span());
         let grid =
-            [if splits > 0 { longest * splits } else { longest.div_ceil(attend::WARPS) }, heads, self.spans.len()];
-        let shared_bytes = attend::shared_bytes(shape.head_size);
+            [if splits > 0 { longest * splits } else { longest.div_ceil(direct::WARPS) }, heads, self.spans.len()];
+        let shared_bytes = direct::shared_bytes(shape.head_size);
         if splits > 1 {
             let blocks: usize = grid.iter().product();
-            self.scratch_bytes = self.scratch_bytes.max(blocks * shared_bytes / attend::WARPS);
+            self.scratch_bytes = self.scratch_bytes.max(blocks * shared_bytes / direct::WARPS);
             self.counters = self.counters.max(blocks);
         }
-        let args = attend::AttendArgs {
+        let args = AttendArgs {
             spans: self.workspace.spans,
             queries: op.queries.on_gpu(),
             output_gate: op.output_gate.map_or(Ptr::NULL, Floats::on_gpu),
@@ -98,9 +103,20 @@ impl Plan<'_> {
             splits: splits as u32,
             grid: [grid[0] as u32, grid[1] as u32],
         };
-        let kernel =
-            attend::kernel(shape.head_size, shape.keys == CacheFormat::Q8_0, shape.values == CacheFormat::Q8_0)?;
-        self.launches.push(Launch::new(kernel, args, grid, attend::WARPS * WARP, shared_bytes));
+        let (keys_q8, values_q8) = (shape.keys == CacheFormat::Q8_0, shape.values == CacheFormat::Q8_0);
+        self.launches.push(match staged::kernel(shape.head_size, keys_q8, values_q8) {
+            Some(kernel) if splits == 0 && self.gpu.layout == Layout::Nvidia => {
+                let grid = [shape.kv_heads, longest.div_ceil(staged::WARPS), self.spans.len()];
+                Launch::new(kernel, args, grid, staged::WARPS * WARP, staged::shared_bytes(shape.head_size))
+            }
+            _ => Launch::new(
+                direct::kernel(shape.head_size, keys_q8, values_q8)?,
+                args,
+                grid,
+                direct::WARPS * WARP,
+                shared_bytes,
+            ),
+        });
         Some(())
     }
 }

@@ -3,7 +3,7 @@
 use lf_kernels::attention::{Cache as Tiles, Span as KernelSpan};
 use lf_kernels::matmul::{Packed, pack};
 use lf_kernels::operand::Operand as KernelOperand;
-use lf_kernels::{Ptr, TILE};
+use lf_kernels::{Ptr, TILE, rows};
 
 use super::plan::{Plan, Workspace};
 use super::runtime::{Launch, Runtime};
@@ -114,6 +114,13 @@ impl<R: Runtime> Gpu<R> {
     }
 }
 
+impl<R: Runtime> Drop for Gpu<R> {
+    /// Graphs are destroyed next. They must have ended, and the device must be this thread's.
+    fn drop(&mut self) {
+        let _ = self.runtime.finish();
+    }
+}
+
 impl<R: Runtime> Device for Gpu<R> {
     fn name(&self) -> String {
         self.runtime.properties().name.clone()
@@ -172,6 +179,20 @@ impl<R: Runtime> Device for Gpu<R> {
     fn write(&mut self, buffer: Floats, values: &[f32]) -> Result<()> {
         buffer.check_transfer("write", values.len())?;
         if values.is_empty() { Ok(()) } else { self.runtime.upload(buffer.id as u64, bytemuck::cast_slice(values)) }
+    }
+
+    /// Quantized rows are a fraction of the bytes to send, which is worth a launch for all but a few.
+    fn write_rows(&mut self, buffer: Floats, table: &HostMatrix, picks: &[u32]) -> Result<()> {
+        if picks.len() < 4 {
+            return self.write(buffer, &table.dequantize(picks));
+        }
+        buffer.check_transfer("write", picks.len() * table.columns)?;
+        let bytes = picks.iter().map(|&pick| table.row(pick as usize)).collect::<Vec<_>>().concat();
+        let staging = self.reserve(SCRATCH, bytes.len())?;
+        self.runtime.upload(staging, &bytes)?;
+        let (format, width) = (table.format, table.columns as u32);
+        let args = rows::DequantizeArgs { input: Ptr::new(staging), output: buffer.on_gpu(), format, width };
+        self.runtime.launch(&[Launch::new(rows::DEQUANTIZE, args, [picks.len(), 1, 1], rows::THREADS, 0)])
     }
 
     fn read(&mut self, buffer: Floats, rows: usize) -> Result<&[f32]> {

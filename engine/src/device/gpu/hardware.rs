@@ -12,9 +12,12 @@ use super::driver::{CAPTURE_THREAD_LOCAL, Driver, Handle, OUT_OF_MEMORY, STREAM_
 use super::runtime::{Launch, Properties, Runtime};
 use crate::{Error, Result};
 
+/// What a block can have on Hopper.
+const MAX_SHARED_BYTES: c_int = 227 << 10;
 /// Kernels can share a multiprocessor only if they agree on how its memory is divided between cache and shared memory.
-/// This share holds two blocks of any kernel that decode uses.
+/// This share holds two blocks of any kernel that decode uses, all of which need no more than the size below.
 const SHARED_PERCENT: c_int = 43;
+const SMALL_SHARED_BYTES: usize = 48 << 10;
 
 pub struct Hardware {
     driver: Arc<Driver>,
@@ -126,14 +129,12 @@ impl Hardware {
         let (name, module) = (CString::new(symbol).expect("symbols are plain"), self.modules[self.modules.len() - 1]);
         let function = output!(self.driver, function(module, name.as_ptr()))?;
         if self.driver.vendor == Vendor::Nvidia {
-            let most = launch.shared_bytes.max(48 << 10) as c_int;
-            unsafe { self.driver.set_function_attribute(function, cuda::MAX_DYNAMIC_SHARED_BYTES, most) }?;
-            let percent = if symbol.starts_with("WIDE") {
-                100
-            } else {
-                super::plan::knob("X_CARVE", SHARED_PERCENT as usize) as c_int
-            };
-            unsafe { self.driver.set_function_attribute(function, cuda::PREFERRED_SHARED_PERCENT, percent) }?;
+            let percent = if launch.shared_bytes > SMALL_SHARED_BYTES { 100 } else { SHARED_PERCENT };
+            for (attribute, value) in
+                [(cuda::MAX_DYNAMIC_SHARED_BYTES, MAX_SHARED_BYTES), (cuda::PREFERRED_SHARED_PERCENT, percent)]
+            {
+                unsafe { self.driver.set_function_attribute(function, attribute, value) }?;
+            }
         }
         self.functions.insert(symbol, function);
         Ok(function)
@@ -155,7 +156,7 @@ impl Hardware {
                     shared_bytes,
                     stream,
                     attributes: &overlap,
-                    attribute_count: (overlaps && super::plan::knob("X_PDL", 1) == 1).into(),
+                    attribute_count: overlaps.into(),
                 };
                 unsafe { self.driver.launch_configured(&config, function, parameters.as_ptr(), null_mut()) }
             }
@@ -247,10 +248,10 @@ impl Runtime for Hardware {
         unsafe { self.driver.begin_capture(self.stream, CAPTURE_THREAD_LOCAL) }?;
         let (launched, mut graph) = (self.launch(&launches), null_mut());
         let ended = unsafe { self.driver.end_capture(self.stream, &mut graph) };
-        launched?;
-        ended?;
-        let executable = output!(self.driver, instantiate(graph, 0));
-        unsafe { self.driver.destroy_graph(graph) }?;
+        let executable = launched.and_then(|()| Ok(ended.and_then(|()| output!(self.driver, instantiate(graph, 0)))?));
+        if !graph.is_null() {
+            unsafe { self.driver.destroy_graph(graph) }?;
+        }
         Ok(Graph { driver: self.driver.clone(), executable: executable? })
     }
 
@@ -274,7 +275,8 @@ impl Drop for Graph {
 
 impl Drop for Hardware {
     fn drop(&mut self) {
-        if self.stream.is_null() || self.finish().is_err() {
+        let started = !self.stream.is_null();
+        if started && self.finish().is_err() {
             return;
         }
         unsafe {
@@ -283,7 +285,9 @@ impl Drop for Hardware {
             if !self.pinned.0.is_null() {
                 let _ = self.driver.free_pinned(self.pinned.0);
             }
-            let _ = self.driver.destroy_stream(self.stream);
+            if started {
+                let _ = self.driver.destroy_stream(self.stream);
+            }
         }
     }
 }

@@ -9,10 +9,6 @@ use super::runtime::{Launch, Properties};
 use crate::Result;
 use crate::device::{Floats, Op, Operand, Projection, Span, Vector};
 
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}
-
 /// Device memory that belongs to no op.
 #[derive(Clone, Copy)]
 pub struct Workspace {
