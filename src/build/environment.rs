@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use crate::recipe::{Kind, Platform, Recipe, Variables};
+use crate::switch::fits;
 use crate::toolchain::{Installed, Pin};
 use crate::{Context, Result, ResultExt};
 
@@ -48,19 +49,10 @@ const SYSTEM_PATH: [&str; 2] = ["/usr/bin", "/bin"];
 
 /// The caller's variables whose names match one of `patterns`.
 pub(super) fn passed(patterns: &[impl AsRef<str>]) -> Environment {
-    let matches = |name: &str, pattern: &str| {
-        pattern
-            .strip_suffix('*')
-            .map_or(name == pattern, |start| name.starts_with(start))
-    };
     let variables =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
     variables
-        .filter(|(name, _)| {
-            patterns
-                .iter()
-                .any(|pattern| matches(name, pattern.as_ref()))
-        })
+        .filter(|(name, _)| patterns.iter().any(|pattern| fits(pattern.as_ref(), name)))
         .collect()
 }
 
@@ -218,17 +210,14 @@ impl Tools {
 }
 
 /// The variables that route compilers through sccache, if the caller uses it.
-pub(super) fn sccache() -> Environment {
+pub(super) fn sccache() -> Option<Environment> {
     let is_sccache = |value: &OsString| {
         Path::new(value)
             .file_stem()
             .is_some_and(|stem| stem == "sccache")
     };
-    let named = passed(&LAUNCHERS).into_values().find(is_sccache);
-    let Some(program) = named.and_then(|program| find_program(program.to_str()?, &callers_path()))
-    else {
-        return Environment::new();
-    };
+    let named = passed(&LAUNCHERS).into_values().find(is_sccache)?;
+    let program = find_program(named.to_str()?, &callers_path())?;
     let mut variables = passed(&["SCCACHE_*"]);
     // The build's HOME is not the user's, where sccache would look.
     for (name, folder) in [
@@ -238,7 +227,7 @@ pub(super) fn sccache() -> Environment {
         variables.extend(folder.map(|folder| (name.to_owned(), folder.into())));
     }
     variables.extend(LAUNCHERS.map(|name| (name.to_owned(), program.clone().into())));
-    variables
+    Some(variables)
 }
 
 /// The folder that `variable` names, or else `usual` in the user's home.

@@ -29,7 +29,7 @@ pub(super) struct Workshop<'a> {
     pub out: PathBuf,
     pub variables: Variables,
     pub environment: Environment,
-    _guard: Guard,
+    guard: Guard,
 }
 
 impl<'a> Workshop<'a> {
@@ -37,7 +37,7 @@ impl<'a> Workshop<'a> {
     pub fn enter(job: &'a Job<'a>, tree: TreeId) -> Result<Self> {
         let (recipe, set) = (job.recipe, job.builder.set);
         let folder = job.builder.folder.join(FOLDER).join(name(job)?);
-        let _guard = Guard::acquire(&folder.with_extension("lock"), &*set.context.progress)?;
+        let guard = Guard::acquire(&folder.with_extension("lock"), &*set.context.progress)?;
         let (source, out) = (folder.join(SOURCE), folder.join("out"));
         if recipe.kind == Kind::Commands && !recipe.commands.incremental {
             remove(&out)?;
@@ -71,7 +71,7 @@ impl<'a> Workshop<'a> {
             out,
             variables,
             environment: job.tools.environment.clone(),
-            _guard,
+            guard,
         };
         workshop.complete_environment()?;
         Ok(workshop)
@@ -80,8 +80,16 @@ impl<'a> Workshop<'a> {
     fn complete_environment(&mut self) -> Result<()> {
         // Stops git's search for a repository before it finds the one that holds the set.
         self.set("GIT_CEILING_DIRECTORIES", self.folder.clone());
-        if self.job.builder.sccache {
-            self.environment.extend(environment::sccache());
+        let sccache = self
+            .job
+            .builder
+            .sccache
+            .then(environment::sccache)
+            .flatten();
+        match sccache {
+            Some(variables) => self.environment.extend(variables),
+            // Compilers that outlive a killed run must keep the next one out. sccache's server would too, for as long as it idles.
+            None => self.guard.share_with_children()?,
         }
         for (name, value) in &self.job.recipe.env {
             self.set(name, self.variables.expand(value)?);

@@ -144,8 +144,10 @@ impl Packager<'_> {
         for name in license_files(&set.root)? {
             contents.add(name.to_string_lossy(), fs_err::read(set.root.join(&name))?);
         }
-        if let Some(switches) = files::optional(fs_err::read(set.root.join(SWITCHES)))? {
-            contents.add(SWITCHES, switches);
+        // A set that declares no switch may still describe its switches by hand.
+        match files::optional(fs_err::read(set.root.join(SWITCHES)))? {
+            Some(page) if set.manifest.switches.is_empty() => contents.add(SWITCHES, page),
+            _ => contents.add(SWITCHES, crate::switch::reference::markdown(set)?),
         }
         contents.add("PATCHES.md", patches::list(set, selection));
         Ok(contents)

@@ -4,6 +4,7 @@ use super::contents::Contents;
 use super::file_name;
 use crate::Result;
 use crate::digest::TreeId;
+use crate::markup::{escape, markdown_table};
 use crate::selection::{Selected, Selection};
 use crate::set::Set;
 
@@ -16,18 +17,7 @@ pub(super) fn sources(selection: &Selection) -> Vec<String> {
 }
 
 pub(super) fn list(set: &Set, selection: &Selection) -> String {
-    let mut page = format!(
-        "# {} {}\n\n",
-        cell(&set.manifest.name),
-        cell(&set.manifest.version)
-    );
-    page += &format!(
-        "Release {}: {}.\n\n",
-        cell(&selection.release.name),
-        cell(&sources(selection).join(", then "))
-    );
-    page += "| id | name | version | type | summary |\n| --- | --- | --- | --- | --- |\n";
-    for Selected { patch, variant, .. } in &selection.patches {
+    let row = |Selected { patch, variant, .. }: &Selected| {
         let types: Vec<_> = patch.types.iter().map(ToString::to_string).collect();
         let cells = [
             Some(&patch.id),
@@ -35,18 +25,20 @@ pub(super) fn list(set: &Set, selection: &Selection) -> String {
             variant.version.as_ref(),
             Some(&types.join(", ")),
             patch.summary.as_ref(),
-        ]
-        .map(|text| cell(text.map_or("", String::as_str)));
-        page += &format!("| {} |\n", cells.join(" | "));
-    }
-    page
-}
-
-fn cell(text: &str) -> String {
-    text.replace('\\', "\\\\")
-        .replace('|', "\\|")
-        .replace('<', "&lt;")
-        .replace(['\r', '\n'], " ")
+        ];
+        cells.map(|text| escape(text.map_or("", String::as_str)))
+    };
+    format!(
+        "# {} {}\n\nRelease {}: {}.\n\n{}",
+        escape(&set.manifest.name),
+        escape(&set.manifest.version),
+        escape(&selection.release.name),
+        escape(&sources(selection).join(", then ")),
+        markdown_table(
+            &["id", "name", "version", "type", "summary"],
+            selection.patches.iter().map(row)
+        )
+    )
 }
 
 pub(super) fn add_series(
@@ -78,7 +70,7 @@ pub(super) fn add_series(
          Start from {}. At the top of that tree, run\n\n    QUILT_PATCHES=PATH/TO/patches quilt push -a\n\n\
          or give each file of `patches/series` to `git apply`, in order and with the options on its line.\n\
          The result is the git tree {tree}.\n",
-        cell(&sources(selection).join(", then "))
+        escape(&sources(selection).join(", then "))
     );
     contents.add("README.md", readme);
     Ok(())

@@ -1,5 +1,8 @@
 //! What every kind of recipe does, shown with plain commands.
 
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
 use super::{SCRIPT_RECIPE, add_optional_patch, append, script_set, set_over, was_cached};
 
 #[test]
@@ -289,4 +292,61 @@ fn completions_and_manual_pages_cover_the_commands_options() {
     sandbox.ok(&["man"]).says("lfpatch\\-build");
     sandbox.ok(&["man", "--out", "man"]);
     assert!(sandbox.read("man/lfpatch-verify.1").contains("rebuild"));
+}
+
+#[test]
+fn a_compiler_that_outlives_a_killed_run_keeps_the_next_one_out() {
+    let recipe = r#"
+        outputs = ["out"]
+        pass-env = ["GO"]
+        commands.build = [["sh", "-c", "w=$(cat word); echo started; until [ -e $GO -o ! -e word ]; do sleep 0.02; done; echo $w > out"]]
+    "#;
+    let sandbox = set_over(&[("word", "plain\n")], recipe);
+    let start_until = |arguments: &[&str], expected: &str| {
+        let mut command = sandbox.command(arguments);
+        let mut child = command
+            .env("GO", sandbox.path("go"))
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(child.stderr.take().unwrap())
+            .lines()
+            .map(Result::unwrap);
+        let line = lines.find(|line| line.starts_with("started") || line.starts_with("waiting"));
+        assert!(line.unwrap().starts_with(expected));
+        child
+    };
+    let mut killed = start_until(&["build", "-v", "--unpatched"], "started");
+    killed.kill().unwrap();
+    killed.wait().unwrap();
+    let mut next = start_until(&["build", "-v"], "waiting");
+    sandbox.write("go", "");
+    assert!(next.wait().unwrap().success());
+    assert_eq!(sandbox.read("build/cpu/bin/out"), "patched\n");
+}
+
+#[test]
+fn sccache_is_used_where_configured_and_no_other_wrapper_is() {
+    let recipe = "outputs = [\"seen\"]\ncommands.build = [[\"sh\", \"-c\", \"env > seen\"]]";
+    let sandbox = set_over(&[("word", "plain\n")], recipe);
+    let seen = |wrapper: &str| {
+        sandbox.write(wrapper, "");
+        sandbox.ok(&["clean"]);
+        sandbox
+            .output(
+                sandbox
+                    .command(&["build"])
+                    .env("RUSTC_WRAPPER", sandbox.path(wrapper))
+                    .env("SCCACHE_DIR", "there"),
+            )
+            .exits(0);
+        sandbox.read("build/cpu/bin/seen")
+    };
+    let used = seen("sccache");
+    assert!(
+        used.contains("CMAKE_C_COMPILER_LAUNCHER=/") && used.contains("SCCACHE_DIR=there"),
+        "{used}"
+    );
+    assert!(!seen("other").contains("RUSTC_WRAPPER"));
 }

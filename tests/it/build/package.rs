@@ -29,6 +29,7 @@ fn a_release_holds_what_users_need() {
     insta::assert_snapshot!(listing + &shell(&sandbox, "cd dist; sha256sum -c SHA256SUMS"), @r"
     -rw-r--r-- 0/0 1980-01-01 demo-1.2.0-cpu/LICENSE
     -rw-r--r-- 0/0 1980-01-01 demo-1.2.0-cpu/PATCHES.md
+    -rw-r--r-- 0/0 1980-01-01 demo-1.2.0-cpu/SWITCHES.md
     -rwxr-xr-x 0/0 1980-01-01 demo-1.2.0-cpu/bin/hello
     -rw-r--r-- 0/0 1980-01-01 demo-1.2.0-cpu/build-info.json
     -rw-r--r-- 0/0 1980-01-01 demo-1.2.0-cpu/licenses/LICENSE
