@@ -74,10 +74,11 @@ fn positive() -> RangedU64ValueParser<usize> {
     (1..=MAX_COUNT).into()
 }
 
-/// A text file, without the byte-order mark and carriage returns that some editors add.
+/// A text file, without the byte-order mark, carriage returns and last line break that editors add.
 fn read_text(path: &Path) -> Result<String> {
     let text = std::fs::read_to_string(path).map_err(|error| Error::file(path, error))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    Ok(text.strip_suffix('\n').unwrap_or(&text).into())
 }
 
 fn with_two_dashes(argument: OsString) -> OsString {

@@ -88,10 +88,11 @@ impl<'a> Session<'a> {
 
     /// Adds the user's turn, and prepares the reply to it.
     fn turn(&mut self, text: &str) -> Result<(Request, Printer<'a>)> {
-        self.messages.push(Message::new("user", text));
         let stops = self.args.stop.clone();
         let (reply, prompt) = match &self.template {
+            Some(_) if text.trim().is_empty() => return Err(Error::Input("the prompt is empty".into())),
             Some(template) => {
+                self.messages.push(Message::new("user", text.trim_end()));
                 let prompt = template.render(&self.messages, serde_json::Map::new())?;
                 (Reply::chat(&prompt, stops), prompt)
             }

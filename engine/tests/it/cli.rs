@@ -51,7 +51,18 @@ fn a_chat_remembers_its_turns() {
 }
 
 #[test]
+fn a_prompt_file_reads_the_same_from_any_editor() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let typed = output(engine("run -m llama.gguf --print-tokens -p").arg("One\ntwo"));
+    for text in ["One\ntwo\n", "\u{feff}One\r\ntwo\r\n\r\n \r\n"] {
+        std::fs::write(&file, text).unwrap();
+        assert_eq!(output(engine("run -m llama.gguf --print-tokens -f").arg(file.path())), typed);
+    }
+}
+
+#[test]
 fn mistakes_are_named() {
+    fails(engine("run -m llama.gguf -p").arg(" "), "the prompt is empty");
     fails(&mut engine("run -m absent.gguf -p Hi"), "absent.gguf: No such file");
     fails(&mut engine("run -m text.txt -p Hi"), "text.txt: not a GGUF file");
     fails(&mut engine("run -m llama.gguf -f text.txt -c 16"), "more than the context of 16");
