@@ -24,10 +24,29 @@ pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+/// How the names of temporary files start.
+const TEMPORARY: &str = ".lfpatch-tmp";
+
+/// Removes the temporary files that a killed run left in `folder`. No other run may be writing there.
+pub fn sweep(folder: &Path) -> Result<()> {
+    for entry in optional(fs_err::read_dir(folder))?.into_iter().flatten() {
+        let entry = entry?;
+        if entry
+            .file_name()
+            .as_encoded_bytes()
+            .starts_with(TEMPORARY.as_bytes())
+        {
+            optional(fs_err::remove_file(entry.path()))?;
+        }
+    }
+    Ok(())
+}
+
 /// A temporary file in `folder`, with the permissions that an ordinary new file gets.
 pub fn temporary_in(folder: &Path) -> Result<NamedTempFile> {
     fs_err::create_dir_all(folder)?;
     let mut builder = tempfile::Builder::new();
+    builder.prefix(TEMPORARY);
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
     Ok(builder.tempfile_in(folder)?)
@@ -43,11 +62,16 @@ pub fn write_if_changed(path: &Path, bytes: impl AsRef<[u8]>) -> Result<bool> {
     replace(path, bytes).map(|()| true)
 }
 
-/// Replaces `path` in one step, creating its folder.
+/// Replaces `path` in one step, keeping its permissions, or creates it and its folder.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     let failure = || format!("cannot write {}", path.display());
     let mut file = temporary_in(path.parent().unwrap_or(Path::new(".")))?;
     file.write_all(bytes).context(failure)?;
+    if let Ok(old) = path.metadata() {
+        file.as_file()
+            .set_permissions(old.permissions())
+            .context(failure)?;
+    }
     file.persist(path)
         .map_err(io::Error::from)
         .context(failure)?;
@@ -55,9 +79,23 @@ pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
 }
 
 /// Keeps other lfpatch processes out until it is dropped, or this process dies.
-pub struct Guard(#[expect(dead_code, reason = "closing the file releases the lock")] std::fs::File);
+pub struct Guard(std::fs::File);
+
+impl Drop for Guard {
+    /// Children may hold the file open, so closing it is not enough.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
 
 impl Guard {
+    /// Lets child processes inherit the lock, so that it outlives this process if that is killed.
+    pub fn share_with_children(&self) -> Result<()> {
+        #[cfg(unix)]
+        rustix::io::fcntl_setfd(&self.0, rustix::io::FdFlags::empty()).map_err(io::Error::from)?;
+        Ok(())
+    }
+
     /// Waits for the lock on the file `path`, creating it and its folder.
     pub fn acquire(path: &Path, progress: &dyn Progress) -> Result<Self> {
         let folder = path.parent().unwrap_or(Path::new("."));

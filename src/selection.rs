@@ -114,7 +114,7 @@ impl<'a> Selection<'a> {
                 )));
             }
         }
-        match &selection.violations()[..] {
+        match &selection.violations(true)[..] {
             [] => Ok(selection),
             [only] => Err(selection.with_hint(Error::invalid(only))),
             several => Err(selection.with_hint(
@@ -180,6 +180,41 @@ impl<'a> Selection<'a> {
         Ok(selection)
     }
 
+    /// The selections that between them cover a release: the default one of each system, this
+    /// system's first, and then one for each optional patch, whose id comes with it.
+    pub fn covering(manifest: &'a Manifest, release: &str) -> Result<Vec<(Self, Option<&'a str>)>> {
+        let mut systems = Os::ALL;
+        systems.sort_by_key(|os| *os != Os::host());
+        let (mut defaults, mut extras) = (Vec::new(), Vec::new());
+        for os in systems {
+            let default = Self::unchecked(manifest, &Request::default_for(release, os))?;
+            for (patch, _) in default
+                .left_out
+                .iter()
+                .filter(|(_, why)| *why == LeftOut::Optional)
+            {
+                extras.push((
+                    Self::unchecked(manifest, &default.request_with(&patch.id)?)?,
+                    Some(&*patch.id),
+                ));
+            }
+            defaults.push((default, None));
+        }
+        let mut seen = FxHashSet::default();
+        let variants = |selection: &Self| {
+            selection
+                .patches
+                .iter()
+                .map(|selected| std::ptr::from_ref(selected.variant))
+                .collect::<Vec<_>>()
+        };
+        Ok(defaults
+            .into_iter()
+            .chain(extras)
+            .filter(|(selection, id)| seen.insert((variants(selection), *id)))
+            .collect())
+    }
+
     /// The request that adds the optional patch `id` to this selection: with the optional patches
     /// that it depends on, and without those that conflict with it and all that depends on them.
     pub fn request_with(&self, id: &str) -> Result<Request> {
@@ -235,8 +270,8 @@ impl<'a> Selection<'a> {
         format!("release {} on {}", self.release.name, self.os)
     }
 
-    /// Every broken `requires`, `context` and `conflicts`.
-    pub fn violations(&self) -> Vec<String> {
+    /// Every broken `requires`, `context` and `conflicts`; with `order`, also those that point ahead.
+    pub fn violations(&self, order: bool) -> Vec<String> {
         let mut found = Vec::new();
         if self.patches.iter().all(|selected| {
             selected.patch.conflicts.is_empty() && selected.dependencies().next().is_none()
@@ -262,7 +297,7 @@ impl<'a> Selection<'a> {
                 .chain(selected.context().map(|other| (other, false)));
             for (other, required) in links {
                 let trouble = match absent.get(other) {
-                    None if position[other] >= index => "does not come before it".into(),
+                    None if order && position[other] >= index => "does not come before it".into(),
                     Some(LeftOut::Excluded) => "is left out".into(),
                     Some(LeftOut::Optional) => format!("is optional: add --with {other}"),
                     // Text can lean only on a patch that exists here.

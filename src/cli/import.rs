@@ -56,28 +56,17 @@ pub fn init(app: &App, args: InitArgs) -> Result<()> {
 }
 
 pub fn import(app: &App, args: ImportArgs) -> Result<()> {
-    let (root, path) = (std::env::current_dir()?, Path::new(&args.series));
-    let is_archive = [".tar", ".tar.gz", ".tgz", ".tar.xz", ".zip"]
-        .iter()
-        .any(|extension| args.series.ends_with(extension));
-    let series = if is_archive || (!path.exists() && args.series.contains('#')) {
-        let source = Source {
-            os: args.os,
-            ..Source::from_argument(&args.series, &root)?
-        };
-        Series::read(
+    let root = std::env::current_dir()?;
+    let source = Source {
+        os: args.os,
+        ..Source::series_from_argument(&args.series, &root)?
+    };
+    let series = match &source.path {
+        Some(path) => Series::on_disk(Path::new(path), &source)?,
+        None => Series::read(
             &Shelf::Tree(source.fetch(&app.context, &root, None)?.tree),
             &source,
-        )?
-    } else {
-        Series::on_disk(
-            path,
-            &Source {
-                path: Some(args.series.clone()),
-                os: args.os,
-                ..Source::default()
-            },
-        )?
+        )?,
     };
     start(app, args.init, &series, args.as_quilt)
 }
@@ -101,7 +90,7 @@ fn start(app: &App, args: InitArgs, series: &Series, as_quilt: bool) -> Result<(
     };
     let layers = layer
         .iter()
-        .map(|layer| Source::from_argument(layer, &root))
+        .map(|layer| Source::series_from_argument(layer, &root))
         .collect::<Result<_>>()?;
     let imported = import::import(
         &app.context,

@@ -3,10 +3,14 @@
 mod app;
 mod apply;
 mod build;
+mod check;
+mod docs;
+mod edit;
 mod import;
 mod list;
 mod lock;
 mod progress;
+mod rebase;
 mod selection;
 mod status;
 mod switches;
@@ -51,6 +55,20 @@ enum Command {
     Status,
     /// List the patches, and which of them a selection applies
     List(list::ListArgs),
+    /// Prove that every release, variant and dependency holds
+    Check(check::CheckArgs),
+    /// Open the patches as commits in a git work tree
+    Edit(edit::EditArgs),
+    /// Start a new patch in that work tree
+    New(edit::NewArgs),
+    /// Write the work tree's commits back as patches
+    Export(edit::ExportArgs),
+    /// Write a patch from a patch's older version to its present one
+    Increment(edit::IncrementArgs),
+    /// Generate the patch table and SWITCHES.md
+    Docs(docs::DocsArgs),
+    /// Move the pin of the base or a layer, merging each patch
+    Rebase(rebase::RebaseArgs),
     #[command(flatten)]
     Build(build::Command),
     #[command(flatten)]
@@ -64,6 +82,13 @@ impl Command {
             Self::Import(args) => import::import(app, args),
             Self::Apply(args) => apply::run(app, args),
             Self::Lock(args) => lock::run(app, &args),
+            Self::Check(args) => check::run(app, args),
+            Self::Edit(args) => edit::edit(app, &args),
+            Self::New(args) => edit::new(app, &args),
+            Self::Export(args) => edit::export(app, &args),
+            Self::Increment(args) => edit::increment(app, &args),
+            Self::Docs(args) => docs::run(app, &args),
+            Self::Rebase(args) => rebase::run(app, args),
             Self::Status => status::run(app),
             Self::List(args) => list::run(app, &args),
             Self::Build(command) => command.run(app),

@@ -3,7 +3,7 @@
 use lfpatch::manifest::Os;
 use lfpatch::selection::Request;
 use lfpatch::set::Set;
-use lfpatch::{Result, disk};
+use lfpatch::{Result, disk, edit, rebase};
 use serde_json::json;
 
 use super::{App, count};
@@ -44,7 +44,11 @@ pub fn run(app: &App) -> Result<()> {
     lines.push(format!("lock: {lock}{}", indented(&stale)));
     let (output, edits) = output_state(&set)?;
     lines.push(format!("build/tree: {output}{}", indented(&edits)));
+    let (unexported, rebasing) = (edit::unexported_work(&set)?, rebase::in_progress(&set)?);
+    lines.extend(unexported.map(|what| format!("edit: the work tree has {what}")));
+    lines.extend(rebasing.then(|| "rebase: in progress; end it with --continue or --abort".into()));
     let document = json!({
+        "unexported": unexported, "rebasing": rebasing,
         "name": manifest.name, "version": manifest.version, "releases": releases,
         "lock": lock, "stale": stale, "output": output, "edits": edits,
     });

@@ -45,23 +45,30 @@ impl Enclosing {
         }))
     }
 
-    /// The folder as it was at `rev`; empty if it did not exist.
-    pub fn tree_at(&self, rev: &str) -> Result<Tree> {
+    /// The file `path` of the folder as it was at `rev`, if it existed.
+    pub fn file_at(&self, rev: &str, path: &str) -> Result<Option<Vec<u8>>> {
         let top = self
             .repository
             .revparse_single(rev)
             .and_then(|object| object.peel_to_tree());
         let top = top.context(|| format!("the repository has no revision `{rev}`"))?;
-        let id = if self.prefix.is_empty() {
-            Some(top.id())
-        } else {
-            top.get_path(&self.prefix.to_path_lossy())
-                .ok()
-                .map(|entry| entry.id())
-        };
-        id.map_or(Ok(Tree::default()), |id| {
-            Reader::new(&self.repository)?.tree(id)
-        })
+        let entry = top
+            .get_path(&path::join(&self.prefix, path.as_bytes()).to_path_lossy())
+            .ok();
+        entry
+            .map(|entry| Ok(self.repository.find_blob(entry.id())?.content().to_vec()))
+            .transpose()
+    }
+
+    /// The checked-out commit and its first parents, newest first.
+    pub fn history(&self) -> impl Iterator<Item = String> {
+        let head = self
+            .repository
+            .head()
+            .and_then(|head| head.peel_to_commit())
+            .ok();
+        std::iter::successors(head, |commit| commit.parent(0).ok())
+            .map(|commit| commit.id().to_string())
     }
 
     /// The tree with this id, if any commit ever held it.

@@ -2,7 +2,9 @@
 
 mod local;
 mod mirror;
+mod pack;
 mod transport;
+mod work_tree;
 
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -15,6 +17,7 @@ use crate::tree::{Blob, File, Mode, Node, Store, Tree, path};
 use crate::{Error, Result};
 pub use local::{Enclosing, Tracked, tags_at_head};
 pub use mirror::Mirror;
+pub use work_tree::{Author, Commit, WorkTree};
 
 /// Sets libgit2 up so that the user's own git settings have no effect. Call it before any use.
 fn init() -> Result<()> {
@@ -112,6 +115,23 @@ impl<'a> Reader<'a> {
         self.seen.insert(id, tree.clone());
         Ok(tree)
     }
+}
+
+/// Merges two changes of one text, as git does. The flag says whether it needed no markers.
+pub fn merge_text(
+    [ancestor, ours, theirs]: [&[u8]; 3],
+    [our_label, their_label]: [&str; 2],
+) -> Result<(Vec<u8>, bool)> {
+    init()?;
+    let [ancestor, ours, theirs] = [ancestor, ours, theirs].map(|text| {
+        let mut input = git2::MergeFileInput::new();
+        input.content(text);
+        input
+    });
+    let mut options = git2::MergeFileOptions::new();
+    options.our_label(our_label)?.their_label(their_label)?;
+    let merged = git2::merge_file(&ancestor, &ours, &theirs, Some(&mut options))?;
+    Ok((merged.content().to_vec(), merged.is_automergeable()))
 }
 
 /// Opens the bare repository at `path`, creating it if need be. The caller holds a lock on it.

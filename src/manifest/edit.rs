@@ -35,7 +35,7 @@ pub fn inline(value: &impl Serialize) -> Value {
 pub fn put(table: &mut dyn TableLike, key: &str, value: Option<impl Into<Value>>) {
     let Some(mut value) = value.map(Into::into) else {
         table.remove(key);
-        return;
+        return tidy_inline(table);
     };
     match table.get_mut(key) {
         Some(Item::Value(old)) => {
@@ -44,6 +44,21 @@ pub fn put(table: &mut dyn TableLike, key: &str, value: Option<impl Into<Value>>
         }
         _ => {
             table.insert(key, Item::Value(value));
+            tidy_inline(table);
+        }
+    }
+}
+
+/// The space before an inline table's `}` belongs to its last value, and must not end up before
+/// a comma when a key is added.
+fn tidy_inline(table: &mut dyn TableLike) {
+    for value in table.iter_mut().filter_map(|(_, item)| item.as_value_mut()) {
+        if value.decor().suffix().is_some_and(|suffix| {
+            suffix
+                .as_str()
+                .is_some_and(|suffix| suffix.trim().is_empty())
+        }) {
+            value.decor_mut().clear();
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::toml_file::TomlFile;
 use crate::{Error, Result};
 pub use patch::{Os, Patch, PatchType, Retirement, Variant};
 pub use range::{Releases, natural_order};
-pub use validate::{Fault, Key};
+pub use validate::{Fault, Key, check_release_name};
 
 /// The folder of the manifest, the lock and the patches, from the set's root.
 pub const FOLDER: &str = "patches";
@@ -132,6 +132,13 @@ impl Manifest {
         found.ok_or_else(|| {
             Error::invalid(format!("there is no patch `{id}`")).hint("`lfpatch list` shows the ids")
         })
+    }
+
+    /// The switches that belong to a patch.
+    pub fn switches_of<'a>(&'a self, id: &'a str) -> impl Iterator<Item = &'a Switch> {
+        self.switches
+            .iter()
+            .filter(move |switch| switch.patch.as_deref() == Some(id))
     }
 
     /// Every variant of every patch.

@@ -101,13 +101,16 @@ pub fn manifest(manifest: &Manifest) -> Checked {
     crate::switch::validate(manifest)
 }
 
-fn release(release: &Release) -> Checked {
-    let name = &release.name;
+pub fn check_release_name(name: &str) -> Result<(), String> {
     let usable =
         !name.is_empty() && name.trim() == name && !name.contains("..") && !name.contains(',');
-    ensure(usable, "name", || {
-        format!("`{name}` cannot name a release, since ranges use `..` and `,`")
-    })?;
+    usable
+        .then_some(())
+        .ok_or_else(|| format!("`{name}` cannot name a release, since ranges use `..` and `,`"))
+}
+
+fn release(release: &Release) -> Checked {
+    check_release_name(&release.name).map_err(|message| Fault::at("name", message))?;
     release
         .base
         .validate(false)

@@ -48,6 +48,8 @@ pub struct Landing {
 pub struct Outcome {
     pub landings: Vec<Landing>,
     pub guesses: Vec<Guess>,
+    /// The sections of plain diffs that went to their `other` name.
+    pub took_other: Vec<usize>,
 }
 
 impl Diff {
@@ -148,6 +150,9 @@ impl<'a> Run<'a> {
         index: usize,
     ) -> Result<()> {
         let path = self.target(draft, section)?;
+        self.outcome
+            .took_other
+            .extend((*path != section.path).then_some(index));
         let (source, old) = match (section.action, &section.other) {
             (Action::Rename | Action::Copy, Some(source)) => {
                 (source, draft.take_source(source, section.action))

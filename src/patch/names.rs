@@ -89,6 +89,13 @@ pub fn of_git_line(names: &[u8], strip: usize) -> Option<BString> {
         .map(|space| names[space + 1..].into())
 }
 
+/// The two names of a `diff --git` line, given how each of them ends.
+pub fn with_prefixes(names: &[u8], source: &[u8], target: &[u8]) -> Option<(BString, BString)> {
+    let splits = memchr::memchr_iter(b' ', names);
+    let mut pairs = splits.map(|space| (whole(&names[..space]), whole(&names[space + 1..])));
+    pairs.find(|(first, second)| first.ends_with(source) && second.ends_with(target))
+}
+
 fn without_prefix(mut name: &[u8], strip: usize) -> Option<&[u8]> {
     for _ in 0..strip {
         name = name

@@ -220,15 +220,30 @@ impl<'a> Parser<'a> {
         } else if promises_content(&section) {
             return Err(header.error("the patch is truncated: this file's changes are missing"));
         }
-        if section.path.is_empty() {
-            let name = name.or_else(|| names::of_git_line(both_names, self.strip));
-            let path = name
-                .map(|name| names::in_tree(&name, self.strip))
-                .transpose()?;
-            section.path = path.flatten().ok_or_else(|| header.no_name())?;
-        }
-        if matches!(section.action, Action::Rename | Action::Copy) && section.other.is_none() {
-            return Err(header.error("a rename or copy does not name its source"));
+        let in_tree = |name: Option<BString>, strip| {
+            let path = name.map(|name| names::in_tree(&name, strip)).transpose()?;
+            path.flatten().ok_or_else(|| header.no_name())
+        };
+        if matches!(section.action, Action::Rename | Action::Copy) {
+            let source = section
+                .other
+                .ok_or_else(|| header.error("a rename or copy does not name its source"))?;
+            // `rename from` has no prefix at all, whatever the `diff --git` line has.
+            let (source, target, strip) =
+                match names::with_prefixes(both_names, &source, &section.path) {
+                    Some((source, target)) => (source, target, self.strip),
+                    None => (source, section.path, self.strip.saturating_sub(1)),
+                };
+            (section.other, section.path) = (
+                Some(in_tree(Some(source), strip)?),
+                in_tree(Some(target), strip)?,
+            );
+        } else {
+            section.other = None;
+            section.path = in_tree(
+                name.or_else(|| names::of_git_line(both_names, self.strip)),
+                self.strip,
+            )?;
         }
         Ok(section)
     }
@@ -237,10 +252,6 @@ impl<'a> Parser<'a> {
     fn git_field(&self, section: &mut Section) -> Result<bool> {
         let line = self.peek().unwrap_or_default().trim_ascii_end();
         let field = |key: &str| line.strip_prefix(key.as_bytes());
-        let path = |value| {
-            names::in_tree(&names::whole(value), self.strip.saturating_sub(1))?
-                .ok_or_else(|| self.no_name())
-        };
         if let Some(value) = field("index ") {
             let (ids, mode) = value.split_once_str(" ").unzip();
             let ids = ids.unwrap_or(value).split_once_str("..");
@@ -256,11 +267,11 @@ impl<'a> Parser<'a> {
         } else if let Some(value) = field("deleted file mode ") {
             (section.action, section.mode) = (Action::Delete, Some(self.mode(value)?));
         } else if let Some(value) = field("rename from ").or(field("copy from ")) {
-            section.other = Some(path(value)?);
+            section.other = Some(names::whole(value));
         } else if let Some(value) = field("rename to ") {
-            (section.action, section.path) = (Action::Rename, path(value)?);
+            (section.action, section.path) = (Action::Rename, names::whole(value));
         } else if let Some(value) = field("copy to ") {
-            (section.action, section.path) = (Action::Copy, path(value)?);
+            (section.action, section.path) = (Action::Copy, names::whole(value));
         } else {
             return Ok(["old mode ", "similarity index ", "dissimilarity index "]
                 .into_iter()

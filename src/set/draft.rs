@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::{Moves, Set};
-use crate::manifest::edit::Editor;
+use crate::manifest::Releases;
+use crate::manifest::edit::{Editor, put, put_list};
+use crate::selection::Selected;
 use crate::{Error, Result, files, lock, manifest};
 
 /// New content, or none, for files named from the set's root.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Changes(pub BTreeMap<String, Option<Vec<u8>>>);
 
 impl Changes {
@@ -23,6 +25,14 @@ impl Changes {
                 *path == manifest::PATH,
             )
         });
+        let folders: std::collections::BTreeSet<_> = self
+            .0
+            .keys()
+            .filter_map(|path| Path::new(path).parent())
+            .collect();
+        folders
+            .into_iter()
+            .try_for_each(|folder| files::sweep(&root.join(folder)))?;
         for (path, content) in changes {
             match content {
                 Some(bytes) => files::write_if_changed(&root.join(path), bytes).map(drop)?,
@@ -71,6 +81,90 @@ impl Draft<'_> {
             );
         }
         self.write_patch(file, bytes);
+        Ok(())
+    }
+
+    /// Gives variant `index` of a patch to those of the `listed` releases that are `chosen`. If
+    /// none is, it is kept as superseded.
+    pub fn set_scope(
+        &mut self,
+        id: &str,
+        index: usize,
+        listed: &[&str],
+        chosen: impl Fn(&str) -> bool,
+    ) -> Result<()> {
+        let releases = Releases::covering(listed, chosen);
+        if releases.is_none() {
+            self.manifest.spell_out_variants(id)?;
+        }
+        let variant = self.manifest.variant(id, index)?;
+        put(variant, "superseded", releases.is_none().then_some(true));
+        put(variant, "releases", releases.map(String::from));
+        Ok(())
+    }
+
+    /// Gives `release` a copy of a variant for itself, and returns the copy's index.
+    pub fn fork_variant(
+        &mut self,
+        selected: &Selected<'_>,
+        listed: &[&str],
+        release: &str,
+    ) -> Result<usize> {
+        let (id, index) = (&selected.patch.id, selected.variant_index());
+        let copy = self.manifest.copy_variant(id, index)?;
+        self.set_scope(id, copy, listed, |name| name == release)?;
+        if selected.variant.serves(release) {
+            self.set_scope(id, index, listed, |name| {
+                name != release && selected.variant.serves(name)
+            })?;
+        }
+        Ok(copy)
+    }
+
+    /// Records that a variant's text is now lfpatch's own: at `-p1`, and with no guesses.
+    pub fn mark_regenerated(&mut self, id: &str, index: usize) -> Result<()> {
+        let variant = self.manifest.variant(id, index)?;
+        variant.remove("strip");
+        variant.remove("as-quilt");
+        Ok(())
+    }
+
+    /// Takes the patches in `gone` out of every other patch's lists. With `even_requires` unset,
+    /// `requires` is left, so that the manifest is refused while something still needs them.
+    pub fn forget_links(&mut self, gone: &[&str], even_requires: bool) -> Result<()> {
+        let mut strip = |id: &str, variant: Option<usize>, key: &str, list: &[String]| {
+            let kept: Vec<_> = list
+                .iter()
+                .filter(|other| !gone.contains(&other.as_str()))
+                .cloned()
+                .collect();
+            if kept.len() < list.len() && (even_requires || key != "requires") {
+                match variant {
+                    Some(index) => put_list(self.manifest.variant(id, index)?, key, &kept),
+                    None => put_list(self.manifest.patch(id)?, key, &kept),
+                }
+            }
+            Ok::<_, Error>(())
+        };
+        for patch in self
+            .set
+            .manifest
+            .patches
+            .iter()
+            .filter(|patch| !gone.contains(&&*patch.id))
+        {
+            for (key, list) in [
+                ("requires", &patch.requires),
+                ("context", &patch.context),
+                ("conflicts", &patch.conflicts),
+            ] {
+                strip(&patch.id, None, key, list)?;
+            }
+            for (index, variant) in patch.variants.iter().enumerate() {
+                strip(&patch.id, Some(index), "requires", &variant.requires)?;
+                strip(&patch.id, Some(index), "context", &variant.context)?;
+            }
+        }
         Ok(())
     }
 

@@ -24,12 +24,20 @@ impl Set {
             lock.toolchain =
                 toolchain::refresh(&self.root, &lock.toolchain, update_toolchain, &self.context)?;
         }
-        let changes = match self.lock_if_any()? {
+        let mut changes = match self.lock_if_any()? {
             Some(old) => differences(old, &lock),
             None => vec![format!("created {}", lock::PATH)],
         };
         if self.lock_if_any()? != Some(&lock) {
             files::replace(&self.root.join(lock::PATH), lock.text()?.as_bytes())?;
+        }
+        if !self.manifest.pin_files.is_empty() {
+            for (path, content) in
+                crate::pins::files::updates(&Self::open(&self.root, &self.context)?)?
+            {
+                files::replace(&self.root.join(&path), &content)?;
+                changes.push(format!("updated the pin in {path}"));
+            }
         }
         Ok((lock, changes))
     }

@@ -10,11 +10,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use crate::git::Enclosing;
 use crate::lock::{self, Lock};
 use crate::manifest::{self, Manifest};
 use crate::selection::{Request, Selection};
 use crate::toml_file::TomlFile;
-use crate::{Context, Error, Result, files};
+use crate::{Context, Error, Result, ResultExt, files};
 pub use apply::{Applied, AppliedPatch};
 pub use draft::{Changes, Draft};
 pub use ground::{Ground, Layer};
@@ -32,7 +33,7 @@ pub struct Set {
     pub manifest: Manifest,
     pub manifest_file: TomlFile,
     lock: OnceLock<Result<Option<Lock>>>,
-    /// Files, from the root, that a [`Draft`] would write or delete.
+    /// Files, from the root, that stand in for those on disk.
     staged: BTreeMap<String, Option<Vec<u8>>>,
     fetched: Arc<ground::Memo>,
 }
@@ -112,6 +113,46 @@ impl Set {
             Some(staged) => Ok(staged.clone()),
             None => Ok(files::optional(fs_err::read(self.root.join(path)))?),
         }
+    }
+
+    /// The repository that the set is kept in.
+    pub fn repository(&self) -> Result<Enclosing> {
+        Enclosing::find(&self.root)?.ok_or_else(|| {
+            Error::invalid(format!(
+                "{} is not in a git repository",
+                self.root.display()
+            ))
+        })
+    }
+
+    /// The set as it was at a git revision: its manifest, lock and patch files. `None` if there
+    /// was no set yet.
+    pub fn at_revision(&self, repository: &Enclosing, rev: &str) -> Result<Option<Self>> {
+        let text = |path| {
+            Ok::<_, Error>(
+                repository
+                    .file_at(rev, path)?
+                    .map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
+            )
+        };
+        let Some(manifest) = text(manifest::PATH)? else {
+            return Ok(None);
+        };
+        let mut set = Self::with_manifest(&self.root, &self.context, manifest)
+            .context(|| format!("cannot read the set at {rev}"))?;
+        for (_, variant) in set.manifest.variants() {
+            let path = Self::relative_path(&variant.file);
+            set.staged
+                .insert(path.clone(), repository.file_at(rev, &path)?);
+        }
+        let lock = text(lock::PATH)?.map(|text| {
+            Lock::parse(&TomlFile {
+                name: format!("{rev}:{}", lock::PATH),
+                text,
+            })
+        });
+        set.lock = lock.transpose().into();
+        Ok(Some(set))
     }
 
     /// The place for a command's unfinished work. Nothing is created.

@@ -123,6 +123,54 @@ impl Source {
         }
     }
 
+    /// Like [`Source::from_argument`], where a file may also be the series itself.
+    pub fn series_from_argument(text: &str, root: &Path) -> Result<Self> {
+        const ARCHIVES: [&str; 6] = [".tar", ".tar.gz", ".tgz", ".tar.xz", ".txz", ".zip"];
+        let source = Self::from_argument(text, root)?;
+        match Path::new(text).is_file()
+            && !ARCHIVES.iter().any(|extension| text.ends_with(extension))
+        {
+            true => Ok(Self {
+                path: source.archive,
+                ..Self::default()
+            }),
+            false => Ok(source),
+        }
+    }
+
+    /// Where `--onto` takes this source. It keeps the options that still make sense, and for a
+    /// git source the argument may be just a revision.
+    pub fn moved_to(&self, text: &str, root: &Path, is_layer: bool) -> Result<Self> {
+        if self.git.is_some() && !Path::new(text).exists() && !text.contains(['#', ':']) {
+            return Ok(Self {
+                rev: Some(text.into()),
+                ..self.clone()
+            });
+        }
+        let new = if is_layer {
+            Self::series_from_argument(text, root)?
+        } else {
+            Self::from_argument(text, root)?
+        };
+        let place = |path: &Option<String>| root.join(path.as_ref()?).canonicalize().ok();
+        if place(&new.path).is_some() && place(&new.path) == place(&self.path) {
+            return Ok(self.clone());
+        }
+        Ok(Self {
+            exclude: if new.path.is_some() {
+                self.exclude.clone()
+            } else {
+                Vec::new()
+            },
+            keep_top: self.keep_top && new.archive.is_some(),
+            subdir: self.subdir.clone().filter(|_| new.path.is_none()),
+            series: self.series.clone(),
+            release: self.release.clone(),
+            os: self.os,
+            ..new
+        })
+    }
+
     pub fn origin(&self) -> Origin<'_> {
         match (&self.git, &self.archive) {
             (Some(url), _) => Origin::Git {

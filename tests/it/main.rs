@@ -1,5 +1,12 @@
 //! All integration tests, in one binary because linking is the slow part.
 
+mod apply;
 mod build;
+mod cases;
+mod check;
 mod common;
+mod edit;
+mod patches;
+mod rebase;
+mod sources;
 mod switches;

@@ -1,6 +1,7 @@
 //! A folder and cache of its own for each test, and commands run in a cleared environment.
 
 mod server;
+mod sets;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,6 +12,7 @@ use lfpatch::Context;
 use lfpatch::cache::Cache;
 
 pub use server::{Reply, serve};
+pub use sets::{diff, line_patch, numbered, tree, with_line};
 
 pub struct Sandbox {
     _folder: tempfile::TempDir,

@@ -1,0 +1,382 @@
+//! Patches as ordinary git commits, and back.
+
+mod export;
+mod message;
+mod naming;
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::digest::{ObjectId, Sha256, TreeId};
+use crate::disk::excerpt;
+use crate::git::{Commit, WorkTree};
+use crate::manifest::Manifest;
+use crate::patch::header::Header;
+use crate::selection::{LeftOut, Request, Selection};
+use crate::set::{Ground, Set, Step};
+use crate::{Error, Result, ResultExt, files};
+pub use export::{Bump, ExportOptions, Exported, ExportedPatch, Fate, export};
+
+const FOLDER: &str = "edit";
+const RECORD: &str = ".git/lfpatch-edit.json";
+
+/// What the work tree held when it last agreed with the set.
+#[derive(Debug, Serialize, Deserialize)]
+struct Record {
+    request: Request,
+    /// The release's tree, and the commit that holds it.
+    ground: TreeId,
+    base: ObjectId,
+    head: ObjectId,
+    entries: Vec<Entry>,
+    /// Whether the rebase in progress, if any, is the one that `edit ID` began.
+    stopped: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Entry {
+    id: String,
+    file: String,
+    digest: Sha256,
+    /// The commit's author time, which outlives a new message that drops the trailer.
+    seconds: i64,
+    message: String,
+}
+
+impl Record {
+    fn load(folder: &Path) -> Result<Option<Self>> {
+        let bytes = files::optional(fs_err::read(folder.join(RECORD)))?;
+        bytes
+            .map(|bytes| serde_json::from_slice(&bytes))
+            .transpose()
+            .context(|| format!("cannot read {}", folder.join(RECORD).display()))
+    }
+
+    fn save(&self, folder: &Path) -> Result<()> {
+        files::write_if_changed(&folder.join(RECORD), serde_json::to_vec_pretty(self)?).map(drop)
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Opened {
+    pub path: PathBuf,
+    pub release: String,
+    /// The patch whose commit is checked out, if one was asked for.
+    pub patch: Option<String>,
+    /// The work tree was there already, and was left as it is.
+    pub reused: bool,
+}
+
+/// Gives the selection a work tree with one commit for each patch. With `id`, git stops at that
+/// patch. Work that was not exported yet is never replaced.
+pub fn open(set: &Set, request: &Request, id: Option<&str>) -> Result<Opened> {
+    let _guard = set.claim_work_folder()?;
+    let id = id
+        .map(|id| set.manifest.patch(id).map(|patch| &*patch.id))
+        .transpose()?;
+    let (selection, request) = selection_with(&set.manifest, request, id)?;
+    let (ground, steps) = set.prepare(&selection)?;
+    let path = set.work_path(FOLDER);
+    let old = Record::load(&path)?;
+    let current = |record: &Record| {
+        let patches = selection
+            .patches
+            .iter()
+            .zip(&steps)
+            .map(|(selected, step)| {
+                (
+                    &selected.patch.id,
+                    &selected.variant.file,
+                    step.diff.text().digest(),
+                )
+            });
+        let same = record
+            .entries
+            .iter()
+            .map(|entry| (&entry.id, &entry.file, entry.digest))
+            .eq(patches);
+        same && record.request.release == request.release
+            && record.ground == ground.pins[ground.pins.len() - 1].tree
+    };
+    let reused = old.as_ref().is_some_and(current);
+    let mut record = match old {
+        Some(record) if reused => record,
+        old => check_out(
+            set,
+            &path,
+            old.as_ref(),
+            &selection,
+            request,
+            (&ground, &steps),
+        )?,
+    };
+    if let Some(id) = id {
+        stop_at(&WorkTree::open(&path)?, &mut record, id)?;
+    }
+    Ok(Opened {
+        path,
+        release: selection.release.name.clone(),
+        patch: id.map(Into::into),
+        reused,
+    })
+}
+
+/// The selection, widened if `id` is an optional patch, and the request that gives it for good.
+fn selection_with<'a>(
+    manifest: &'a Manifest,
+    request: &Request,
+    id: Option<&str>,
+) -> Result<(Selection<'a>, Request)> {
+    let selection = Selection::new(manifest, request)?;
+    let request = match selection
+        .left_out
+        .iter()
+        .find(|(patch, _)| Some(&*patch.id) == id)
+    {
+        None => Request {
+            release: Some(selection.release.name.clone()),
+            os: Some(selection.os),
+            ..request.clone()
+        },
+        Some((patch, LeftOut::Optional)) => selection.request_with(&patch.id)?,
+        Some((patch, _)) => {
+            return Err(Error::invalid(format!(
+                "patch {} is not applied in {}",
+                patch.id,
+                selection.place()
+            ))
+            .hint("choose its release or system with --release or --os"));
+        }
+    };
+    Ok((Selection::new(manifest, &request)?, request))
+}
+
+fn check_out(
+    set: &Set,
+    path: &Path,
+    old: Option<&Record>,
+    selection: &Selection<'_>,
+    request: Request,
+    (ground, steps): (&Ground, &[Step]),
+) -> Result<Record> {
+    let (commits, entries) = commits(selection, ground, steps)?;
+    let progress = &*set.context.progress;
+    let record = |work: &WorkTree| {
+        let record = Record {
+            request,
+            ground: ground.tree.id()?,
+            base: work.base()?,
+            head: work.head()?,
+            entries,
+            stopped: false,
+        };
+        record.save(&work.folder).map(|()| record)
+    };
+    if let Some(old) = old {
+        let work = WorkTree::open(path)?;
+        if old.stopped && work.is_busy() {
+            settle(&work, old)?;
+        }
+        if let Some(why) = unexported(&work, old)? {
+            return Err(Error::invalid(format!(
+                "{} has {why}, and is for another state of the set",
+                path.display()
+            ))
+            .hint("run `lfpatch export` first; to give that work up, delete the folder"));
+        }
+        work.replace(&commits, progress)?;
+        return record(&work);
+    }
+    if path.exists() {
+        return Err(Error::invalid(format!(
+            "{} exists, and `lfpatch edit` did not make it",
+            path.display()
+        ))
+        .hint("move it away"));
+    }
+    // Made under another name, so that a killed run leaves nothing that looks like someone's work.
+    let unfinished = path.with_extension("new");
+    files::optional(fs_err::remove_dir_all(&unfinished))?;
+    let record = record(&WorkTree::create(&unfinished, &commits, progress)?)?;
+    fs_err::rename(unfinished, path)?;
+    Ok(record)
+}
+
+fn commits(
+    selection: &Selection<'_>,
+    ground: &Ground,
+    steps: &[Step],
+) -> Result<(Vec<Commit>, Vec<Entry>)> {
+    let mut tree = ground.tree.clone();
+    let message = format!(
+        "Release {}\n\nThe tree that the patches stand on.\n",
+        selection.release.name
+    );
+    let (mut commits, mut entries) = (
+        vec![Commit {
+            author: message::author(&Header::default()),
+            message,
+            tree: tree.clone(),
+        }],
+        Vec::new(),
+    );
+    let mut next_free = rustc_hash::FxHashMap::default();
+    for (selected, step) in selection.patches.iter().zip(steps) {
+        step.apply(&mut tree)?;
+        let (patch, header) = (selected.patch, Header::parse(step.diff.preamble()));
+        let mut author = message::author(&header);
+        // Every commit gets an author time of its own.
+        let stated = author.seconds;
+        while let Some(later) = next_free.get(&author.seconds) {
+            author.seconds = *later;
+        }
+        next_free.extend([stated, author.seconds].map(|taken| (taken, author.seconds + 1)));
+        let message = message::from_header(
+            &header,
+            &patch.summary.clone().unwrap_or_else(|| patch.label()),
+            &patch.id,
+        );
+        let (id, file) = (patch.id.clone(), selected.variant.file.clone());
+        entries.push(Entry {
+            id,
+            file,
+            digest: step.diff.text().digest(),
+            seconds: author.seconds,
+            message: message::essence(&message),
+        });
+        commits.push(Commit {
+            author,
+            message,
+            tree: tree.clone(),
+        });
+    }
+    Ok((commits, entries))
+}
+
+fn stop_at(work: &WorkTree, record: &mut Record, id: &str) -> Result<()> {
+    settle(work, record)?;
+    let commits = work.commits(record.base)?;
+    let filled = export::fold_placeholders(commits.clone())?;
+    let owners = export::identify(&filled[1..], &record.entries);
+    let position = owners
+        .iter()
+        .position(|entry| entry.is_some_and(|entry| entry.id == id));
+    let position = position.ok_or_else(|| {
+        Error::invalid(format!(
+            "{} has no commit for patch {id} any more",
+            work.folder.display()
+        ))
+    })?;
+    let from_there: Vec<_> = commits
+        .iter()
+        .map(|(id, _)| *id)
+        .skip_while(|id| *id != filled[1 + position].0)
+        .collect();
+    record.stopped = from_there.len() > 1;
+    record.save(&work.folder)?;
+    if record.stopped {
+        work.stop_at(&from_there)
+    } else {
+        Ok(())
+    }
+}
+
+/// Makes sure that everything is committed, and ends the rebase that `edit ID` began.
+/// Returns the untracked files.
+fn settle(work: &WorkTree, record: &Record) -> Result<Vec<String>> {
+    let folder = work.folder.display();
+    let (changed, untracked) = work.uncommitted()?;
+    if !changed.is_empty() {
+        return Err(Error::invalid(format!("{folder} has uncommitted changes"))
+            .with_detail(excerpt(&changed))
+            .hint(
+                "commit them, with `git commit --amend` to change the present patch, or stash them",
+            ));
+    }
+    if work.is_busy() && record.stopped {
+        work.continue_rebase().map_err(stopped_by_conflict)?;
+    }
+    if work.is_busy() {
+        return Err(Error::invalid(format!(
+            "git is in the middle of a rebase or merge in {folder}"
+        ))
+        .hint("finish or abort it there"));
+    }
+    Ok(untracked)
+}
+
+fn stopped_by_conflict(error: Error) -> Error {
+    error
+        .with_category(crate::Category::Patch)
+        .hint("resolve it there, run `git rebase --continue`, and then this command again")
+}
+
+fn unexported(work: &WorkTree, record: &Record) -> Result<Option<&'static str>> {
+    Ok(if !work.uncommitted()?.0.is_empty() {
+        Some("uncommitted changes")
+    } else if work.is_busy() {
+        Some("a git rebase or merge in progress")
+    } else {
+        (work.head()? != record.head).then_some("commits that are not exported")
+    })
+}
+
+/// What the work tree holds that the set does not, in words; `None` if nothing, or if there is none.
+pub fn unexported_work(set: &Set) -> Result<Option<&'static str>> {
+    let path = set.work_path(FOLDER);
+    Record::load(&path)?.map_or(Ok(None), |record| {
+        unexported(&WorkTree::open(&path)?, &record)
+    })
+}
+
+/// Starts a patch as an empty commit on top of the checked-out one, opening the work tree if need be.
+pub fn new(
+    set: &Set,
+    request: &Request,
+    name: &str,
+    id: Option<&str>,
+    summary: Option<&str>,
+) -> Result<Opened> {
+    naming::refuse_unsafe(name)?;
+    id.map(naming::refuse_unsafe).transpose()?;
+    let path = set.work_path(FOLDER);
+    // Unexported work is simply continued, whatever selection it is for.
+    let continued = *request == Request::default() && unexported_work(set)?.is_some();
+    let reused = continued || open(set, request, None)?.reused;
+    let _guard = set.claim_work_folder()?;
+    let record = Record::load(&path)?.ok_or_else(no_work_tree)?;
+    let work = WorkTree::open(&path)?;
+    let commits = work.commits(record.base)?;
+    let in_work = commits
+        .iter()
+        .filter_map(|(_, commit)| message::trailer(&commit.message, message::ID));
+    let taken: Vec<&str> = set
+        .manifest
+        .patches
+        .iter()
+        .map(|patch| &*patch.id)
+        .chain(in_work)
+        .collect();
+    let id = id.map_or_else(|| naming::next_id(&taken), Into::into);
+    if taken.contains(&&*id) {
+        return Err(Error::invalid(format!("there is a patch {id} already"))
+            .hint(format!("change it with `lfpatch edit {id}`")));
+    }
+    work.commit_empty(&format!(
+        "{}\n\n{}{id}\n{}{name}\n",
+        summary.unwrap_or(name),
+        message::ID,
+        message::NAME
+    ))?;
+    Ok(Opened {
+        path,
+        release: record.request.release.unwrap_or_default(),
+        patch: Some(id),
+        reused,
+    })
+}
+
+fn no_work_tree() -> Error {
+    Error::invalid("there is no work tree").hint("`lfpatch edit` makes one")
+}

@@ -1,0 +1,407 @@
+//! Takes every patch of a release from the old ground to the new.
+
+use std::collections::BTreeSet;
+
+use bstr::{BString, ByteSlice};
+use rustc_hash::FxHashSet;
+
+use super::loss::{Effect, losses};
+use super::merge::{Merged, Renames, merge};
+use super::state::{Resolution, State, tree_folder};
+use super::{PatchReport, Status};
+use crate::git::Tracked;
+use crate::patch::{Outcome, PatchText, is_conflict_marker, write};
+use crate::selection::{Selected, Selection};
+use crate::set::{Set, Step};
+use crate::tree::Tree;
+use crate::{Error, Result, ResultExt, disk, rename};
+
+/// What becomes of one variant.
+pub struct Rebased<'a> {
+    pub selected: Selected<'a>,
+    pub report: PatchReport,
+    pub text: Text,
+}
+
+pub enum Text {
+    Kept,
+    Rewritten(Vec<u8>),
+    /// Nothing of it is left or, in a dry run, it could not be merged.
+    Gone,
+}
+
+pub struct Replay<'a, 's> {
+    pub set: &'a Set,
+    pub state: &'s mut State,
+    /// Go on past conflicts.
+    pub dry_run: bool,
+    /// Why the stopped patch may lose what it loses.
+    pub retire: Option<&'s str>,
+    pub done: Vec<Rebased<'a>>,
+    /// The tree for the user to mend, if the last patch in `done` stopped the rebase.
+    pub stop: Option<Tree>,
+}
+
+/// One patch between its two grounds.
+struct Job<'a, 'j> {
+    selected: Selected<'a>,
+    step: &'j Step,
+    old: Effect<'j>,
+    old_outcome: &'j Outcome,
+    onto: &'j Tree,
+    renames: &'j Renames,
+}
+
+impl<'a> Replay<'a, '_> {
+    /// Each variant is merged in the first selection that has it, and must then fit the others.
+    pub fn run(&mut self, old_ground: &Tree, new_ground: &Tree) -> Result<()> {
+        let upstream_changes = old_ground.diff(new_ground)?;
+        for (selection, _) in Selection::covering(&self.set.manifest, &self.state.release)? {
+            let steps = self.set.steps(&selection.patches)?;
+            let touched: FxHashSet<_> = steps.iter().flat_map(|step| step.diff.paths()).collect();
+            let renames = rename::find(&upstream_changes, |path| touched.contains(path))?
+                .into_iter()
+                .collect();
+            self.selection(&selection, &steps, old_ground, new_ground, &renames)?;
+            if self.stop.is_some() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn selection(
+        &mut self,
+        selection: &Selection<'a>,
+        steps: &[Step],
+        old_ground: &Tree,
+        new_ground: &Tree,
+        renames: &Renames,
+    ) -> Result<()> {
+        let (mut old, mut new) = (old_ground.clone(), new_ground.clone());
+        let mut skipped: Vec<(&str, &Step)> = Vec::new();
+        let known = self.done.len();
+        for (selected, step) in selection.patches.iter().zip(steps) {
+            let before = old.clone();
+            let old_outcome = step.apply(&mut old).context(
+                || "the set does not apply to its locked base, so there is nothing to merge from",
+            )?;
+            let job = Job {
+                selected: *selected,
+                step,
+                old: Effect {
+                    before: &before,
+                    after: &old,
+                },
+                old_outcome: &old_outcome,
+                onto: &new,
+                renames,
+            };
+            let result = match self.done[..known]
+                .iter()
+                .find(|rebased| std::ptr::eq(rebased.selected.variant, selected.variant))
+            {
+                Some(rebased) => self.reapply(rebased, &job, selection, !skipped.is_empty())?,
+                None => self.patch(&job, &skipped)?,
+            };
+            match result {
+                _ if self.stop.is_some() => break,
+                Some(tree) => new = tree,
+                None => skipped.push((&selected.patch.id, step)),
+            }
+        }
+        Ok(())
+    }
+
+    fn reapply(
+        &self,
+        rebased: &Rebased<'_>,
+        job: &Job<'_, '_>,
+        selection: &Selection<'_>,
+        incomplete: bool,
+    ) -> Result<Option<Tree>> {
+        let mut tree = job.onto.clone();
+        let outcome = match &rebased.text {
+            Text::Gone if self.dry_run && rebased.report.status != Status::Absorbed => {
+                return Ok(None);
+            }
+            Text::Gone => return Ok(Some(tree)),
+            Text::Kept => job.step.apply(&mut tree),
+            Text::Rewritten(text) => job.step_from(text.clone())?.apply(&mut tree),
+        };
+        match outcome {
+            Ok(_) => Ok(Some(tree)),
+            Err(_) if incomplete => Ok(None),
+            Err(error) => Err(error.context(format!("one rebased text of patch {} does not fit every selection of {}", job.selected.patch.id, selection.place())).hint("give the patch a variant for each system, or declare the optional patch's conflict")),
+        }
+    }
+
+    /// Returns the tree after the patch, or `None` if it could not be merged.
+    fn patch(&mut self, job: &Job<'a, '_>, skipped: &[(&str, &Step)]) -> Result<Option<Tree>> {
+        let (patch, file) = (job.selected.patch, &job.selected.variant.file);
+        let Merged { tree, conflicts } = merge(
+            job.old.before,
+            job.old.after,
+            job.onto,
+            job.renames,
+            &format!("patch {}", patch.label()),
+        )?;
+        let mut report = PatchReport::new(&job.selected, Status::Conflicted);
+        report.conflicts = conflicts
+            .iter()
+            .map(|(path, kind)| format!("{path}: {kind}"))
+            .collect();
+        let shares_conflict = |step: &Step| {
+            step.diff.paths().any(|path| {
+                conflicts
+                    .iter()
+                    .any(|(conflicted, _)| conflicted == job.renames.get(path).unwrap_or(path))
+            })
+        };
+        let is_cause = |(id, step): &&(&str, &Step)| {
+            job.selected.dependencies().any(|other| other == *id)
+                || (shares_conflict(step) && job.leans_on(step))
+        };
+        report.blocked_by = skipped
+            .iter()
+            .filter(is_cause)
+            .map(|(id, _)| (*id).into())
+            .collect();
+        let mut result = None;
+        if !report.blocked_by.is_empty() {
+            report.status = Status::Blocked;
+        } else if let Some(resolution) = self.resolution(job)? {
+            result = Some(job.resolved_tree(&resolution)?);
+            (report.lost, report.retired) = (resolution.lost, resolution.reason);
+        } else if conflicts.is_empty() {
+            report.status = job.status(&tree)?;
+            if report.status == Status::Merged {
+                report.lost = self.losses(job, &tree)?;
+            }
+            if report.lost.is_empty() {
+                result = Some(tree.clone())
+            } else {
+                report.status = Status::Conflicted
+            }
+        }
+        let text = result
+            .as_ref()
+            .map_or(Ok(Text::Gone), |result| job.text(result))?;
+        self.done.push(Rebased {
+            selected: job.selected,
+            report,
+            text,
+        });
+        if result.is_none() && !self.dry_run {
+            self.state.stopped_at = Some(file.clone());
+            self.stop = Some(tree);
+        }
+        Ok(result)
+    }
+
+    fn losses(&self, job: &Job<'_, '_>, result: &Tree) -> Result<Vec<String>> {
+        let switches: Vec<_> = self
+            .set
+            .manifest
+            .switches
+            .iter()
+            .map(|switch| &*switch.name)
+            .collect();
+        losses(
+            job.old,
+            Effect {
+                before: job.onto,
+                after: result,
+            },
+            job.renames,
+            &switches,
+        )
+    }
+
+    /// The user's resolution of this patch: a recorded one, or the one that is in the tree folder now.
+    fn resolution(&mut self, job: &Job<'_, '_>) -> Result<Option<Resolution>> {
+        let (id, file) = (&job.selected.patch.id, &job.selected.variant.file);
+        if self.state.stopped_at.as_ref() != Some(file) || !tree_folder(self.set).is_dir() {
+            return Ok(self.state.resolutions.get(file).cloned());
+        }
+        let tree = read_resolution(self.set, job)?;
+        let lost = self.losses(job, &tree)?;
+        if !lost.is_empty() && self.retire.is_none() {
+            return Err(Error::failed(format!(
+                "the resolution of patch {id} loses something that upstream does not have"
+            ))
+            .with_detail(disk::excerpt(&lost))
+            .hint(format!(
+                "restore it in {}, or give it up with `lfpatch rebase --continue --retire REASON`",
+                tree_folder(self.set).display()
+            )));
+        }
+        let reason = self.retire.filter(|_| !lost.is_empty()).map(Into::into);
+        let resolution = Resolution {
+            diff: write::diff(job.onto, &tree)?,
+            lost,
+            reason,
+        };
+        let resolved = job.resolved_tree(&resolution)?;
+        self.state
+            .resolutions
+            .insert(file.clone(), resolution.clone());
+        self.state.stopped_at = None;
+        self.state.save(self.set)?;
+        // Files that the user added are the rebase's from here on.
+        disk::write(
+            &resolved,
+            &tree_folder(self.set),
+            true,
+            &*self.set.context.progress,
+        )?;
+        Ok(Some(resolution))
+    }
+}
+
+/// The tree folder, without new files that are ignored or that editors and merge tools leave behind.
+fn read_resolution(set: &Set, job: &Job<'_, '_>) -> Result<Tree> {
+    const LEFTOVERS: [&[u8]; 6] = [b"~", b"#", b".orig", b".rej", b".swp", b".bak"];
+    let folder = tree_folder(set);
+    let tracked = Tracked::standalone(&set.context, &folder, "".as_ref())?;
+    let takes = |path: &[u8], is_folder| {
+        let expected = job.onto.node(path).is_some() || job.old.after.node(path).is_some();
+        Ok(expected
+            || (!LEFTOVERS.iter().any(|ending| path.ends_with(ending))
+                && tracked.takes(path, is_folder)?))
+    };
+    let changes = job.onto.diff(&disk::read_back(&folder, &takes)?)?;
+    let markers = |file: Option<&crate::tree::File>| {
+        file.map_or(Ok(0), |file| {
+            Ok::<_, Error>(
+                file.blob
+                    .bytes()?
+                    .lines()
+                    .filter(|line| is_conflict_marker(line))
+                    .count(),
+            )
+        })
+    };
+    let (mut marked, mut files) = (Vec::new(), Vec::new());
+    for change in changes {
+        if markers(change.new.as_ref())?
+            > markers(change.old.as_ref())?.max(markers(job.old.after.get(&change.path))?)
+        {
+            marked.push(change.path.to_string());
+        }
+        files.push((change.path, change.new));
+    }
+    if !marked.is_empty() {
+        return Err(
+            Error::patch(format!("{} still has conflict markers", folder.display()))
+                .with_detail(disk::excerpt(&marked)),
+        );
+    }
+    let mut tree = job.onto.clone();
+    tree.update(files).map(|()| tree)
+}
+
+impl Job<'_, '_> {
+    fn step_from(&self, text: Vec<u8>) -> Result<Step> {
+        Step::new(
+            format!("rebased {}", self.step.label),
+            PatchText::new(text),
+            1,
+            Vec::new(),
+        )
+    }
+
+    fn resolved_tree(&self, resolution: &Resolution) -> Result<Tree> {
+        let mut tree = self.onto.clone();
+        if !resolution.diff.is_empty() {
+            self.step_from(resolution.diff.clone())?.apply(&mut tree)?;
+        }
+        Ok(tree)
+    }
+
+    /// Whether this patch's text has lines that `earlier` adds, or is for a file that it makes.
+    fn leans_on(&self, earlier: &Step) -> bool {
+        let added: BTreeSet<(&BString, &[u8])> = earlier
+            .diff
+            .added_lines()
+            .filter(|(_, line)| line.iter().any(u8::is_ascii_alphanumeric))
+            .collect();
+        let diff = &self.step.diff;
+        diff.sections.iter().any(|section| {
+            let made = earlier.diff.sections.iter().any(|other| {
+                other.path == section.path && other.action != crate::patch::Action::Modify
+            });
+            made || section
+                .hunks
+                .iter()
+                .flat_map(|hunk| diff.lines(hunk))
+                .any(|line| {
+                    line.sign != crate::patch::Sign::Added
+                        && added.contains(&(&section.path, line.text))
+                })
+        })
+    }
+
+    /// How `step` lands on the new tree, if it gives `result` there.
+    fn outcome(&self, step: &Step, result: &Tree) -> Result<Option<Outcome>> {
+        let mut tree = self.onto.clone();
+        let Ok(outcome) = step.apply(&mut tree) else {
+            return Ok(None);
+        };
+        Ok(tree.diff(result)?.is_empty().then_some(outcome))
+    }
+
+    /// The status of a patch that merged into `result` without conflicts.
+    fn status(&self, result: &Tree) -> Result<Status> {
+        if let Some(outcome) = self.outcome(self.step, result)? {
+            let stayed = outcome
+                .landings
+                .iter()
+                .zip(&self.old_outcome.landings)
+                .all(|(new, old)| new.line == old.line);
+            return Ok(if stayed { Status::Clean } else { Status::Moved });
+        }
+        if self.onto.diff(result)?.is_empty() {
+            return Ok(Status::Absorbed);
+        }
+        if !self
+            .step
+            .diff
+            .paths()
+            .any(|path| self.renames.contains_key(path))
+        {
+            return Ok(Status::Merged);
+        }
+        let (mut before, mut after) = (Tree::default(), Tree::default());
+        for change in self.old.before.diff(self.old.after)? {
+            let path = self.renames.get(&change.path).unwrap_or(&change.path);
+            before.update([(path, change.old)])?;
+            after.update([(path, change.new)])?;
+        }
+        let retargeted = self.step_from(write::diff(&before, &after)?)?;
+        Ok(if self.outcome(&retargeted, result)?.is_some() {
+            Status::Moved
+        } else {
+            Status::Merged
+        })
+    }
+
+    /// The patch's text on the new tree: the old one wherever that is proven to give `result`.
+    fn text(&self, result: &Tree) -> Result<Text> {
+        if self.outcome(self.step, result)?.is_some() {
+            return Ok(Text::Kept);
+        }
+        let diff = write::diff(self.onto, result)?;
+        if diff.is_empty() {
+            return Ok(Text::Gone);
+        }
+        let text = [self.step.diff.preamble(), &diff, self.step.diff.epilogue()].concat();
+        match self.outcome(&self.step_from(text.clone())?, result)? {
+            Some(_) => Ok(Text::Rewritten(text)),
+            None => Err(Error::failed(format!(
+                "the rebased text of {} does not give the merged tree",
+                self.step.label
+            ))),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! A rebase in progress. It records only decisions; `--continue` computes everything else again,
+//! so a run that is killed at any moment loses nothing.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::lock::Pin;
+use crate::pins::Movement;
+use crate::set::{Changes, Set};
+use crate::{Result, ResultExt, files};
+
+#[derive(Serialize, Deserialize)]
+pub struct State {
+    /// The release that moves, and the one that it becomes.
+    pub release: String,
+    pub target: String,
+    /// The new base's, then the new layers'.
+    pub pins: Vec<Pin>,
+    pub movements: Vec<Movement>,
+    pub reason: Option<String>,
+    pub number: Option<u64>,
+    /// By the old patch file.
+    pub resolutions: BTreeMap<String, Resolution>,
+    /// The patch file whose conflicts are in the tree folder.
+    pub stopped_at: Option<String>,
+    /// Set while the result is being written.
+    pub commit: Option<Commit>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Resolution {
+    /// Empty if nothing of the patch is left.
+    #[serde(with = "hex")]
+    pub diff: Vec<u8>,
+    pub lost: Vec<String>,
+    pub reason: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Commit {
+    pub redo: Changes,
+    pub undo: Changes,
+    pub report: super::Report,
+}
+
+fn file(set: &Set) -> PathBuf {
+    set.work_path("rebase.json")
+}
+
+/// Where conflicts are resolved.
+pub fn tree_folder(set: &Set) -> PathBuf {
+    set.work_path("rebase")
+}
+
+impl State {
+    pub fn load(set: &Set) -> Result<Option<Self>> {
+        let bytes = files::optional(fs_err::read(file(set)))?;
+        bytes
+            .map(|bytes| serde_json::from_slice(&bytes))
+            .transpose()
+            .context(|| format!("cannot read {}", file(set).display()))
+    }
+
+    pub fn save(&self, set: &Set) -> Result<()> {
+        files::replace(&file(set), &serde_json::to_vec(self)?)
+    }
+
+    /// The record goes last, so that a killed run still knows what to finish.
+    pub fn remove(set: &Set) -> Result<()> {
+        let folder = tree_folder(set);
+        for folder in [crate::disk::state_folder(&folder), folder] {
+            files::optional(fs_err::remove_dir_all(folder))?;
+        }
+        Ok(files::optional(fs_err::remove_file(file(set))).map(drop)?)
+    }
+}

@@ -1,0 +1,411 @@
+//! `apply`, `lock`, `status` and `list`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::{Instant, SystemTime};
+
+use insta::assert_snapshot;
+
+use crate::common::{Sandbox, diff, line_patch, numbered, with_line};
+
+const TARGETS: [[&str; 2]; 2] = [["--out", "out"], ["--in-place", "copy"]];
+
+fn copy_base(sandbox: &Sandbox) {
+    for (path, bytes) in sandbox.files("base") {
+        sandbox.write(&format!("copy/{}", path.display()), bytes);
+    }
+}
+
+fn stamps(sandbox: &Sandbox, folder: &str) -> BTreeMap<PathBuf, SystemTime> {
+    let stamp = |path: PathBuf| {
+        let modified = sandbox
+            .path(folder)
+            .join(&path)
+            .metadata()
+            .unwrap()
+            .modified();
+        (path, modified.unwrap())
+    };
+    sandbox.files(folder).into_keys().map(stamp).collect()
+}
+
+#[test]
+fn apply_prints_the_id_that_git_computes() {
+    let sandbox = Sandbox::with_set();
+    let applied = sandbox.ok(&["apply", "--json"]).json();
+    assert_eq!(applied["tree"], sandbox.git_tree_id("build/tree"));
+    assert_eq!(applied["patches"][1]["file"], "2.patch");
+    assert!(
+        sandbox
+            .read("build/tree/f.c")
+            .contains("line 4\nfive\nsix\nline 7\n")
+    );
+    assert_snapshot!(sandbox.ok(&["-C", "base", "status"]), @r"
+    demo 0.1.0: 3 patches
+    release r1: base, tree 3df201a6220ce4680be8e3325a48d1a9f0e7a140
+    lock: current
+    build/tree: current
+    ");
+    assert_snapshot!(sandbox.ok(&["list", "--without", "3"]), @r"
+    id  name  version  type  state     summary
+    1                        applied
+    2                        applied
+    3                        left out
+    ");
+}
+
+#[test]
+fn only_files_whose_bytes_change_are_written() {
+    for [option, folder] in TARGETS {
+        let sandbox = Sandbox::with_set();
+        copy_base(&sandbox);
+        sandbox.ok(&["apply", option, folder]);
+        let (everything, before) = (stamps(&sandbox, ""), stamps(&sandbox, folder));
+        sandbox
+            .ok(&["apply", option, folder])
+            .says("nothing to write");
+        assert_eq!(stamps(&sandbox, ""), everything);
+
+        sandbox.replace("patches/3.patch", "+thirty", "+30");
+        sandbox
+            .run(&["apply", option, folder])
+            .exits(2)
+            .says("stale: patches/3.patch changed");
+        sandbox.ok(&["lock"]);
+        let tree = sandbox.ok(&["apply", option, folder, "--json"]).json()["tree"].clone();
+        assert_eq!(tree, sandbox.git_tree_id(folder));
+        let mut changed = stamps(&sandbox, folder);
+        changed.retain(|path, stamp| before[path] != *stamp);
+        assert_eq!(
+            changed.into_keys().collect::<Vec<_>>(),
+            [PathBuf::from("g.c")]
+        );
+
+        sandbox.ok(&["apply", option, folder, "--unpatched"]);
+        assert_eq!(sandbox.files(folder), sandbox.files("base"));
+    }
+}
+
+#[test]
+fn hand_edits_are_kept_unless_forced() {
+    for [option, folder] in TARGETS {
+        let sandbox = Sandbox::with_set();
+        copy_base(&sandbox);
+        sandbox.ok(&["apply", option, folder]);
+        let file = format!("{folder}/f.c");
+        // The same size, and very likely the same clock tick.
+        sandbox.replace(&file, "five", "FIVE");
+        sandbox.write(&format!("{folder}/notes"), "mine");
+        sandbox
+            .run(&["apply", option, folder, "--without", "3"])
+            .exits(2)
+            .says("f.c");
+        assert!(sandbox.read(&file).contains("FIVE"));
+        assert!(sandbox.read(&format!("{folder}/g.c")).contains("thirty"));
+        sandbox.ok(&["apply", option, folder, "--force"]);
+        assert!(sandbox.read(&file).contains("five"));
+        assert_eq!(sandbox.read(&format!("{folder}/notes")), "mine");
+        assert_eq!(sandbox.read("base/f.c"), numbered(40));
+    }
+}
+
+#[test]
+fn files_and_folders_trade_places() {
+    for [option, folder] in TARGETS {
+        let sandbox = Sandbox::with_empty_set();
+        sandbox.write("base/d/e/x", "x\n");
+        copy_base(&sandbox);
+        let changes = [
+            diff("d", "", "file\n"),
+            diff("d/e/x", "x\n", ""),
+            diff("f.c", &numbered(40), ""),
+            diff("f.c/y", "", "y\n"),
+        ];
+        sandbox.add_patch(
+            "1",
+            changes.concat() + "diff --git a/g.c b/g.c\nold mode 100644\nnew mode 100755\n",
+            "",
+        );
+        sandbox.ok(&["lock"]);
+        for flags in [&[][..], &["--unpatched"], &[]] {
+            let applied = sandbox
+                .ok(&[&["apply", option, folder, "--json"], flags].concat())
+                .json();
+            assert_eq!(applied["tree"], sandbox.git_tree_id(folder));
+        }
+    }
+}
+
+#[test]
+fn a_base_that_was_patched_in_place_can_still_be_locked() {
+    let sandbox = Sandbox::with_set();
+    sandbox.ok(&["apply", "--in-place", "base"]);
+    sandbox.replace("patches/2.patch", "+six", "+6");
+    sandbox.ok(&["lock"]).says("patched in place");
+    sandbox
+        .ok(&["apply", "--in-place", "base"])
+        .says("wrote 1 file");
+    assert!(sandbox.read("base/f.c").contains("five\n6\n"));
+}
+
+#[test]
+fn in_place_needs_only_the_touched_files() {
+    let sandbox = Sandbox::with_set();
+    fs_err::rename(sandbox.path("base"), sandbox.path("copy")).unwrap();
+    sandbox.replace("copy/g.c", "line 1\n", "moved on\n");
+    sandbox
+        .run(&["apply", "--in-place", "copy"])
+        .exits(2)
+        .says("g.c is blob");
+    assert_eq!(sandbox.read("copy/f.c"), numbered(40));
+    sandbox.write("copy/g.c", numbered(40));
+    sandbox
+        .ok(&["apply", "--in-place", "copy"])
+        .says("wrote 2 files");
+}
+
+#[cfg(unix)]
+#[test]
+fn nothing_is_written_through_a_symlink() {
+    let sandbox = Sandbox::with_empty_set();
+    sandbox.add_patch("1", diff("d/new", "", "x\n"), "");
+    sandbox.ok(&["lock"]);
+    fs_err::create_dir(sandbox.path("elsewhere")).unwrap();
+    for [option, folder] in TARGETS {
+        fs_err::create_dir(sandbox.path(folder)).unwrap();
+        std::os::unix::fs::symlink("../elsewhere", sandbox.path(folder).join("d")).unwrap();
+        sandbox.run(&["apply", option, folder]).exits(2);
+        assert!(sandbox.files("elsewhere").is_empty());
+    }
+}
+
+#[test]
+fn output_stays_off_the_set_the_base_and_other_peoples_files() {
+    let sandbox = Sandbox::with_set();
+    sandbox.write("documents/letter", "x");
+    for (folder, why) in [
+        (".", "the set is in it"),
+        ("base", "the base is in it"),
+        ("base/out", "inside the base"),
+        ("documents", "did not write"),
+    ] {
+        sandbox.run(&["apply", "--out", folder]).exits(2).says(why);
+    }
+}
+
+#[test]
+fn a_stale_lock_names_what_changed() {
+    let sandbox = Sandbox::with_set();
+    sandbox.write("base/f.c", format!("new\n{}", numbered(40)));
+    sandbox
+        .run(&["apply"])
+        .exits(2)
+        .says("f.c changed in the base");
+    sandbox
+        .ok(&["apply", "--unlocked"])
+        .says("1: f.c: hunk 1 landed at offset +1");
+    sandbox.ok(&["lock"]).says("pinned anew");
+    sandbox.edit_manifest("id = \"3\"", "id = \"3\"\noptional = true");
+    sandbox
+        .run(&["apply"])
+        .exits(2)
+        .says("choice, order or options");
+    sandbox.ok(&["status"]).says("lock: stale");
+
+    let lock = sandbox.read("patches/manifest.lock");
+    sandbox.replace("base/f.c", "line 4\n", "four\n");
+    assert_snapshot!(sandbox.run(&["lock"]).exits(3), @r"
+    error: patch 1 (1.patch) does not apply
+      because: f.c: hunk 1 does not match at line 2, or anywhere else
+      nearest text, at line 3 (- the patch expects, + the file has):
+           3  line 2
+           4  line 3
+             -line 4
+           5 +four
+           6  line 5
+           7  line 6
+           8  line 7
+           9  line 8
+    hint: if the base moved, `lfpatch rebase --onto BASE` merges the patch; if it leans on a patch that is left out, `lfpatch check` names that
+    ");
+    assert_eq!(sandbox.read("patches/manifest.lock"), lock);
+}
+
+#[test]
+fn dependencies_and_conflicts_are_enforced() {
+    let sandbox = Sandbox::with_set();
+    sandbox.add_patch("4", diff("h.c", "", "4\n"), "requires = [\"2\"]\n");
+    sandbox.add_patch(
+        "5",
+        diff("i.c", "", "5\n"),
+        "optional = true\nconflicts = [\"3\"]\n",
+    );
+    sandbox.ok(&["lock"]);
+    assert_snapshot!(sandbox.run(&["apply", "--without", "1"]).exits(2), @r"
+    error: patch 2 needs the context of 1, which is left out
+    hint: leave out the patches that depend on it too: --without 2,4
+    ");
+    sandbox
+        .run(&["apply", "--without", "2"])
+        .exits(2)
+        .says("patch 4 requires 2");
+    sandbox
+        .run(&["apply", "--with", "5"])
+        .exits(2)
+        .says("patch 5 conflicts with 3");
+    sandbox
+        .run(&["apply", "--with", "9"])
+        .exits(2)
+        .says("there is no patch `9`");
+    sandbox
+        .ok(&["apply", "--with", "5", "--without", "3"])
+        .says("with 4 patches");
+}
+
+#[test]
+fn manifest_errors_point_at_the_line() {
+    let sandbox = Sandbox::with_set();
+    let manifest = sandbox.manifest();
+    assert_snapshot!({
+        sandbox.edit_manifest("context = [\"1\"]", "context = [\"7\"]");
+        sandbox.run(&["list"]).exits(2)
+    }, @r#"
+    error: patches/manifest.toml:16: patch 2 names `7`, and no patch has that id
+         |
+      16 | context = ["7"] # shares lines
+         |           ^^^^^
+    "#);
+    for (line, message) in [
+        ("colour = 1", "unknown field `colour`"),
+        ("id = \"x\"", "duplicate key"),
+        ("type = \"fast\"", "`speed/diff`"),
+        ("releases = \"r9..r2\"", "ends before"),
+    ] {
+        sandbox.write("patches/manifest.toml", format!("{manifest}{line}\n"));
+        let place = format!("manifest.toml:{}:", manifest.lines().count() + 1);
+        let error = sandbox
+            .run(&["list", "--json"])
+            .exits(2)
+            .says(message)
+            .says(&place)
+            .json();
+        assert_eq!(error["error"]["category"], "invalid");
+    }
+    assert!(sandbox.run(&["--json", "nonsense"]).exits(2).json()["error"].is_object());
+}
+
+#[test]
+fn files_saved_on_windows_give_the_same_tree() {
+    let sandbox = Sandbox::with_set();
+    let tree = sandbox.ok(&["apply", "--json"]).json()["tree"].clone();
+    for path in sandbox.files("patches").into_keys() {
+        let path = format!("patches/{}", path.display());
+        sandbox.write(
+            &path,
+            format!("\u{feff}{}", sandbox.read(&path).replace('\n', "\r\n")),
+        );
+    }
+    copy_base(&sandbox);
+    for [option, folder] in TARGETS {
+        assert_eq!(
+            sandbox.ok(&["apply", option, folder, "--json"]).json()["tree"],
+            tree
+        );
+    }
+}
+
+/// A set with three selections that differ in many files, and the files that each gives.
+fn busy_set() -> (
+    Sandbox,
+    [(&'static [&'static str], BTreeMap<PathBuf, Vec<u8>>); 3],
+) {
+    let (sandbox, text) = (Sandbox::with_empty_set(), numbered(40));
+    let (mut first, mut second) = (String::new(), String::new());
+    for number in 0..20 {
+        let path = format!("d{}/{number}.c", number % 4);
+        sandbox.write(&format!("base/{path}"), &text);
+        first += &line_patch(&path, &text, "line 5", "five");
+        first += &diff(
+            &format!("new{}/{number}.c", number % 2),
+            "",
+            &format!("{number}\n"),
+        );
+        let patched = with_line(&text, "line 5", "five");
+        second += &if number % 4 == 0 {
+            diff(&path, &patched, "")
+        } else {
+            line_patch(&path, &patched, "line 6", "six")
+        };
+    }
+    sandbox.add_patch("1", first, "");
+    sandbox.add_patch("2", second, "");
+    sandbox.ok(&["lock"]);
+    copy_base(&sandbox);
+    let selections = [&[][..], &["--without", "2"], &["--unpatched"]].map(|flags| {
+        sandbox.ok(&[&["apply"], flags].concat());
+        (flags, sandbox.files("build/tree"))
+    });
+    (sandbox, selections)
+}
+
+#[test]
+fn a_killed_run_tears_no_file_and_the_next_run_completes_it() {
+    let (sandbox, selections) = busy_set();
+    for [option, folder] in TARGETS {
+        let command = |selection: usize| {
+            sandbox.command(&[&["apply", option, folder], selections[selection % 3].0].concat())
+        };
+        let start = Instant::now();
+        sandbox.output(&mut command(0)).exits(0);
+        let (mut longest, mut kills, mut round) = (start.elapsed(), 0, 0);
+        while kills < 100 {
+            round += 1;
+            let mut child = command(round).stdout(Stdio::null()).spawn().unwrap();
+            // Steps of the golden ratio spread the moments evenly.
+            std::thread::sleep(longest.mul_f64((round as f64 * 0.618_034).fract()));
+            child.kill().unwrap();
+            let status = child.wait().unwrap();
+            assert!(
+                status.success() || status.code().is_none() || cfg!(windows),
+                "{status}"
+            );
+            kills += usize::from(!status.success());
+            longest = longest.mul_f64(if status.success() { 0.9 } else { 1.03 });
+            for (path, bytes) in sandbox.files(folder) {
+                assert!(
+                    selections
+                        .iter()
+                        .any(|(_, files)| files.get(&path) == Some(&bytes)),
+                    "{} is torn",
+                    path.display()
+                );
+            }
+            // Sometimes the next run is killed too, and sometimes it wants another tree.
+            if round % 4 != 0 {
+                let next = round + round % 5 / 4;
+                sandbox.output(&mut command(next)).exits(0);
+                assert!(
+                    sandbox.files(folder) == selections[next % 3].1,
+                    "round {round}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn runs_at_the_same_time_take_turns() {
+    let (sandbox, selections) = busy_set();
+    for [option, folder] in TARGETS {
+        for _ in 0..5 {
+            std::thread::scope(|scope| {
+                for (flags, _) in &selections {
+                    scope.spawn(|| sandbox.ok(&[&["apply", option, folder], *flags].concat()));
+                }
+            });
+            let found = sandbox.files(folder);
+            assert!(selections.iter().any(|(_, files)| *files == found));
+        }
+    }
+}

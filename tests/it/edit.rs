@@ -1,0 +1,312 @@
+//! `edit`, `new`, `export` and `increment`.
+
+use insta::assert_snapshot;
+
+use crate::common::{Sandbox, diff, numbered};
+
+const WORK: &str = ".lfpatch/edit";
+
+/// Changes a file in the work tree, and commits it with these further arguments.
+fn commit(sandbox: &Sandbox, file: &str, old: &str, new: &str, arguments: &[&str]) {
+    sandbox.replace(&format!("{WORK}/{file}"), old, new);
+    sandbox.git(WORK, &[&["commit", "-qa"], arguments].concat());
+}
+
+/// Runs `git rebase -i` with a `sed` script as the editor.
+fn rebase(sandbox: &Sandbox, script: &str) {
+    sandbox.git(
+        WORK,
+        &[
+            "-c",
+            &format!("sequence.editor=sed -i.bak '{script}'"),
+            "rebase",
+            "-qi",
+            "base",
+        ],
+    );
+}
+
+/// The files under `patches/` that `action` changes, adds or removes.
+fn touched(sandbox: &Sandbox, action: impl FnOnce()) -> Vec<String> {
+    let before = sandbox.files("patches");
+    action();
+    let after = sandbox.files("patches");
+    let paths: std::collections::BTreeSet<_> = before.keys().chain(after.keys()).collect();
+    paths
+        .into_iter()
+        .filter(|path| before.get(*path) != after.get(*path))
+        .map(|path| path.display().to_string())
+        .collect()
+}
+
+fn export(sandbox: &Sandbox, arguments: &[&str]) -> Vec<String> {
+    let files = touched(sandbox, || {
+        drop(sandbox.ok(&[&["export"], arguments].concat()))
+    });
+    assert_eq!(
+        sandbox.ok(&["apply", "--json"]).json()["tree"],
+        sandbox.git(WORK, &["rev-parse", "HEAD^{tree}"])
+    );
+    files
+}
+
+#[test]
+fn edit_and_export_change_no_byte() {
+    let sandbox = Sandbox::with_set();
+    sandbox.write("../home/.gitconfig", "[core]\nautocrlf = true\n");
+    sandbox.write(
+        "patches/3.patch",
+        sandbox.read("patches/3.patch").replace('\n', "\r\n"),
+    );
+    sandbox.ok(&["edit"]);
+    sandbox.git(WORK, &["fsck", "--strict"]);
+    assert_eq!(sandbox.git(WORK, &["status", "--porcelain"]), "");
+    assert_eq!(
+        sandbox.git(WORK, &["log", "--format=%s"]),
+        "3\n2\nSpell five\nRelease r1"
+    );
+    assert!(export(&sandbox, &[]).is_empty());
+    sandbox.ok(&["edit", "1"]);
+    assert!(export(&sandbox, &[]).is_empty());
+}
+
+#[test]
+fn only_the_patches_whose_text_must_change_are_rewritten() {
+    let sandbox = Sandbox::with_set();
+    // Patch 2 moves down a line, and still applies.
+    sandbox.ok(&["edit", "1"]);
+    assert!(!sandbox.read(&format!("{WORK}/f.c")).contains("six"));
+    commit(
+        &sandbox,
+        "f.c",
+        "line 1\n",
+        "top\nline 1\n",
+        &["--amend", "--no-edit"],
+    );
+    assert_eq!(export(&sandbox, &[]), ["1.patch", "manifest.lock"]);
+    assert!(
+        sandbox
+            .read("patches/1.patch")
+            .starts_with("Subject: Spell five\n\nIt reads better.\n\ndiff --git")
+    );
+    // Now a line in its context changes.
+    sandbox.ok(&["edit", "1"]);
+    commit(
+        &sandbox,
+        "f.c",
+        "line 3\n",
+        "three\n",
+        &["--amend", "--no-edit"],
+    );
+    assert_eq!(
+        export(&sandbox, &[]),
+        ["1.patch", "2.patch", "manifest.lock"]
+    );
+    commit(
+        &sandbox,
+        "f.c",
+        "line 20\n",
+        "twenty\n",
+        &["--fixup", "HEAD~1"],
+    );
+    assert_eq!(export(&sandbox, &[]), ["2.patch", "manifest.lock"]);
+}
+
+#[test]
+fn a_new_message_keeps_the_patch_and_rewrites_its_header() {
+    let sandbox = Sandbox::with_set();
+    let diff = sandbox.read("patches/3.patch");
+    sandbox.ok(&["edit"]);
+    sandbox.git(
+        WORK,
+        &[
+            "commit",
+            "-q",
+            "--amend",
+            "-m",
+            "Spell thirty\n\n--- a/quoted\n+++ b/diff",
+        ],
+    );
+    assert_eq!(
+        export(&sandbox, &[]),
+        ["3.patch", "manifest.lock", "manifest.toml"]
+    );
+    let patch = sandbox.read("patches/3.patch");
+    assert!(patch.contains("Subject: [PATCH] Spell thirty\n") && patch.ends_with(&diff));
+}
+
+#[test]
+fn commits_can_be_added_reordered_and_dropped() {
+    let sandbox = Sandbox::with_set();
+    sandbox.edit_manifest(
+        "[[patch]]\nid = \"3\"",
+        "# About three.\n[[patch]]\nid = \"3\"",
+    );
+    sandbox.extend_manifest("# The end.\n");
+    sandbox
+        .ok(&["new", "ten", "-m", "Spell ten"])
+        .says("patch 4");
+    sandbox.run(&["export"]).exits(2).says("changes nothing");
+    commit(
+        &sandbox,
+        "g.c",
+        "line 10\n",
+        "ten\n",
+        &["--amend", "--no-edit"],
+    );
+    sandbox.ok(&["new", "twenty"]);
+    commit(
+        &sandbox,
+        "g.c",
+        "line 20\n",
+        "twenty\n",
+        &["-m", "Spell twenty"],
+    );
+    commit(
+        &sandbox,
+        "f.c",
+        "line 40\n",
+        "forty\n",
+        &["-m", "Spell forty, too"],
+    );
+    assert_eq!(export(&sandbox, &[]).len(), 5);
+    assert!(export(&sandbox, &[]).is_empty());
+    // Drops patch 2, and moves patch 1 after patch 3.
+    rebase(&sandbox, "1{h;d;};2d;3G");
+    assert_eq!(
+        export(&sandbox, &[]),
+        ["2.patch", "manifest.lock", "manifest.toml"]
+    );
+    assert_snapshot!(sandbox.manifest(), @"");
+    sandbox.ok(&["check"]);
+}
+
+#[test]
+fn work_is_never_dropped() {
+    let sandbox = Sandbox::with_set();
+    sandbox.ok(&["edit"]);
+    sandbox.replace(&format!("{WORK}/g.c"), "thirty", "mine");
+    sandbox.write(&format!("{WORK}/notes"), "mine");
+    sandbox
+        .run(&["export"])
+        .exits(2)
+        .says("uncommitted changes");
+    sandbox
+        .run(&["edit", "--without", "3"])
+        .exits(2)
+        .says("uncommitted changes");
+    sandbox.ok(&["edit"]);
+    sandbox.git(WORK, &["commit", "-qa", "--amend", "--no-edit"]);
+    sandbox
+        .run(&["edit", "--without", "3"])
+        .exits(2)
+        .says("not exported");
+    sandbox.ok(&["status"]).says("not exported");
+
+    sandbox.replace("patches/3.patch", "+thirty", "+theirs");
+    sandbox.run(&["export"]).exits(2).says("changed in the set");
+    sandbox.ok(&["export", "--force"]).says("notes");
+    sandbox.ok(&["edit", "--without", "3"]);
+    assert_eq!(sandbox.read(&format!("{WORK}/g.c")), numbered(40));
+    assert_eq!(sandbox.read(&format!("{WORK}/notes")), "mine");
+    sandbox.ok(&["export"]);
+    assert!(
+        sandbox.manifest().contains("3.patch") && sandbox.read("patches/3.patch").contains("+mine")
+    );
+}
+
+#[test]
+fn a_conflict_with_a_later_patch_is_resolved_in_git() {
+    let sandbox = Sandbox::with_set();
+    sandbox.ok(&["edit", "1"]);
+    commit(&sandbox, "f.c", "five", "FIVE", &["--amend", "--no-edit"]);
+    sandbox
+        .run(&["export"])
+        .exits(3)
+        .says("git rebase --continue");
+    sandbox.write(
+        &format!("{WORK}/f.c"),
+        numbered(40).replace("line 5\nline 6\n", "FIVE\nsix\n"),
+    );
+    sandbox.git(WORK, &["add", "f.c"]);
+    assert_eq!(
+        touched(&sandbox, || {
+            sandbox.git(WORK, &["rebase", "--continue"]);
+            sandbox.ok(&["export"]);
+        }),
+        ["1.patch", "2.patch", "manifest.lock"]
+    );
+}
+
+#[test]
+fn a_bump_keeps_the_old_version_for_older_releases() {
+    let sandbox = Sandbox::with_set();
+    sandbox.write("next/f.c", numbered(40));
+    sandbox.write("next/g.c", numbered(40));
+    sandbox.write("next/h.c", "h\n");
+    sandbox.edit_manifest(
+        "[[patch]]",
+        "[[release]]\nname = \"r2\"\nbase = { path = \"next\" }\n\n[[patch]]",
+    );
+    sandbox.edit_manifest(
+        "file = \"3.patch\"",
+        "version = \"4\" # measured\nfile = \"3.patch\"",
+    );
+    sandbox.ok(&["lock"]);
+    sandbox.ok(&["edit"]);
+    commit(&sandbox, "h.c", "h", "H", &["--amend", "--no-edit"]);
+    commit(&sandbox, "h.c", "H", "HH", &["-m", "Only here"]);
+    assert!(
+        touched(&sandbox, || drop(
+            sandbox.run(&["export"]).exits(3).says("--keep-old")
+        ))
+        .is_empty()
+    );
+    export(&sandbox, &["--bump", "3", "--keep-old"]);
+    assert_snapshot!(sandbox.manifest().split_once("id = \"3\"\n").unwrap().1, @r#"
+    # measured
+    variants = [
+      { version = "4", file = "3.patch", releases = "r1" },
+      { version = "5", file = "3-v5.patch", releases = "r2.." },
+    ]
+
+    [[patch]]
+    id = "4"
+    name = "only-here"
+    summary = "Only here"
+    version = "1"
+    file = "4-d1d-only-here-v1.patch"
+    releases = "r2.."
+    "#);
+    sandbox
+        .ok(&["increment", "3"])
+        .says("patches/increments/3-v4-to-v5.patch");
+    sandbox.ok(&["check", "--fix"]);
+}
+
+#[test]
+fn an_increment_takes_the_old_tree_to_the_new_and_check_proves_it() {
+    for keep_old in [&["--keep-old"][..], &[]] {
+        let sandbox = Sandbox::with_set();
+        sandbox.add_patch("4", diff("h.c", "", "h\n"), "");
+        sandbox.ok(&["lock"]);
+        sandbox.commit(".", "the old version");
+        sandbox.ok(&["apply", "--out", "../user"]);
+        sandbox.ok(&["edit", "3"]);
+        commit(&sandbox, "g.c", "thirty", "30", &["--amend", "--no-edit"]);
+        export(&sandbox, &[&["--bump", "3=1b"], keep_old].concat());
+        let increment = sandbox.ok(&["increment", "3", "--json"]).json()["path"]
+            .as_str()
+            .unwrap()
+            .to_owned();
+        assert_eq!(increment, "patches/increments/3-v1-to-v1b.patch");
+        sandbox.git("../user", &["apply", &format!("../work/{increment}")]);
+        assert_eq!(sandbox.files("../user"), sandbox.files("build/tree"));
+        sandbox.ok(&["check"]);
+        sandbox.replace(&increment, "+30", "+31");
+        sandbox
+            .run(&["check"])
+            .exits(1)
+            .says("gives another g.c than the new version");
+    }
+}

@@ -1,0 +1,327 @@
+//! Reading, placing and writing patches, through the library.
+
+use lfpatch::disk;
+use lfpatch::patch::{Diff, Guesses, PatchText, write};
+use lfpatch::progress::Silent;
+use lfpatch::tree::{File, Mode, Tree};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use crate::common::{Sandbox, diff, line_patch, numbered, tree, with_line};
+
+fn apply_at(base: &Tree, patch: impl AsRef<[u8]>, strip: usize) -> lfpatch::Result<Tree> {
+    let mut tree = base.clone();
+    Diff::parse(PatchText::new(patch.as_ref().into()), strip)?.apply(&mut tree, Guesses::NONE)?;
+    Ok(tree)
+}
+
+#[track_caller]
+fn gives(base: &[(&str, &str)], patch: &str, result: &[(&str, &str)]) {
+    let found = apply_at(&tree(base), patch, 1).unwrap();
+    assert_eq!(
+        String::from_utf8(write::diff(&tree(result), &found).unwrap()).unwrap(),
+        ""
+    );
+}
+
+#[track_caller]
+fn refuses(base: &[(&str, &str)], patch: impl AsRef<[u8]>, cause: &str) {
+    let error = apply_at(&tree(base), patch, 1).unwrap_err();
+    assert!(error.to_string().contains(cause), "{error}");
+    assert_eq!(error.category().exit_code(), 3);
+}
+
+/// Few names and few distinct lines, so that paths collide and context repeats.
+fn any_tree() -> impl Strategy<Value = Tree> {
+    let name = prop::sample::select(vec!["a", "b.c", "a.b", "two words", "é\t\"", "d"]);
+    let path = prop::collection::vec(name, 1..3).prop_map(|names| names.join("/"));
+    let line = prop::sample::select(vec![
+        "\n",
+        "x\n",
+        "x\n",
+        "void f()\n",
+        "  y\n",
+        "-- \n",
+        "++ z\n",
+        "\\ z\n",
+        "w\r\n",
+        "end",
+        "@@ -1 +1 @@\n",
+    ]);
+    let text = prop::collection::vec(line, 0..40).prop_map(|lines| lines.concat().into_bytes());
+    let file = prop_oneof![
+        6 => text.clone().prop_map(|text| File::new(Mode::Regular, text)),
+        1 => text.prop_map(|text| File::new(Mode::Executable, text)),
+        1 => prop::collection::vec(0_u8..4, 1..200).prop_map(|bytes| File::new(Mode::Regular, bytes)),
+        1 => path.clone().prop_map(|target| File::new(Mode::Symlink, target)),
+    ];
+    prop::collection::vec((path, file), 0..8).prop_map(|files| {
+        let mut tree = Tree::default();
+        for (path, file) in files {
+            // A path that is blocked by an earlier one is just left out.
+            let _ = tree.insert(path, file);
+        }
+        tree
+    })
+}
+
+fn seeded(cases: u32) -> Config {
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(600))]
+
+    #[test]
+    fn the_diff_of_two_trees_turns_the_first_into_the_second(old in any_tree(), new in any_tree()) {
+        let patch = write::diff(&old, &new).unwrap();
+        let result = if patch.is_empty() { old } else { apply_at(&old, patch, 1).unwrap() };
+        prop_assert_eq!(result.id().unwrap(), new.id().unwrap());
+    }
+
+    #[test]
+    fn a_damaged_patch_never_panics(old in any_tree(), new in any_tree(), at: prop::sample::Index, byte: u8, cut: bool) {
+        let mut patch = write::diff(&old, &new).unwrap();
+        patch.push(b'\n');
+        let at = at.index(patch.len());
+        patch[at] = byte;
+        patch.truncate(if cut { at } else { usize::MAX });
+        if let Err(error) = apply_at(&old, patch, 1) {
+            prop_assert_eq!(error.category().exit_code(), 3);
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(25))]
+
+    #[test]
+    fn git_and_lfpatch_read_each_others_patches_and_agree_on_ids(old in any_tree(), new in any_tree()) {
+        let sandbox = Sandbox::new();
+        sandbox.git(".", &["init", "-q", "repo"]);
+        let ids = [&old, &new].map(|tree| {
+            disk::write(tree, &sandbox.path("repo"), false, &Silent).unwrap();
+            sandbox.git("repo", &["add", "-A"]);
+            sandbox.git("repo", &["write-tree"])
+        });
+        prop_assert_eq!(&ids, &[&old, &new].map(|tree| tree.id().unwrap().to_string()));
+        if ids[0] != ids[1] {
+            sandbox.git("repo", &["diff", "--binary", "-C", "--find-copies-harder", "--output=../git.patch", &ids[0], &ids[1]]);
+            let result = apply_at(&old, fs_err::read(sandbox.path("git.patch")).unwrap(), 1).unwrap();
+            prop_assert_eq!(result.id().unwrap(), new.id().unwrap());
+
+            sandbox.write("our.patch", write::diff(&old, &new).unwrap());
+            sandbox.git("repo", &["read-tree", &ids[0]]);
+            sandbox.git("repo", &["apply", "--cached", "../our.patch"]);
+            prop_assert_eq!(&sandbox.git("repo", &["write-tree"]), &ids[1]);
+        }
+    }
+}
+
+#[test]
+fn a_binary_delta_applies_only_to_its_own_file() {
+    let (sandbox, text) = (Sandbox::new(), format!("\0{}", numbered(500)));
+    let changed = with_line(&text, "line 250", "middle");
+    sandbox.write("f", &text);
+    sandbox.commit(".", "old");
+    sandbox.write("f", &changed);
+    let patch = sandbox.git(".", &["diff", "--binary"]) + "\n\n";
+    assert!(patch.contains("\ndelta "));
+    gives(&[("f", &text)], &patch, &[("f", &changed)]);
+    refuses(&[("f", &changed)], &patch, "already applied");
+    refuses(&[("f", "\0other")], &patch, "another version");
+}
+
+#[test]
+fn plain_diffs_find_their_file() {
+    let hunk = "@@ -1 +1 @@\n-a\n+b\n";
+    gives(
+        &[("f", "a\n")],
+        &format!("--- x/f.orig\t2020-01-01\n+++ x/f\t2020-01-01\n{hunk}"),
+        &[("f", "b\n")],
+    );
+    gives(
+        &[("f", "a\n")],
+        &format!("--- x/f\n+++ x/f.new\n{hunk}"),
+        &[("f", "b\n")],
+    );
+    gives(
+        &[("f g", "a\n")],
+        &format!("--- x/f g  2020-01-01 10:00:00\n+++ x/f g  Mon Jan  1\n{hunk}"),
+        &[("f g", "b\n")],
+    );
+    gives(
+        &[("d/f", "a\n")],
+        "--- x/d/f\n+++ y/d/f\t1970-01-01 00:00:00\n@@ -1 +0,0 @@\n-a\n",
+        &[],
+    );
+    refuses(
+        &[("f", "a\n"), ("g", "a\n")],
+        format!("--- x/f\n+++ x/g\n{hunk}"),
+        "names both f and g",
+    );
+    refuses(
+        &[("f", "a\n")],
+        format!("--- f\n+++ f\n{hunk}"),
+        "no file name is left after -p1",
+    );
+    for (strip, name) in [(0, "./f"), (3, "/a//b/f")] {
+        let result = apply_at(
+            &tree(&[("f", "a\n")]),
+            format!("--- {name}\n+++ {name}\n{hunk}"),
+            strip,
+        )
+        .unwrap();
+        assert_eq!(result.id().unwrap(), tree(&[("f", "b\n")]).id().unwrap());
+    }
+}
+
+#[test]
+fn renames_and_copies_read_the_tree_before_their_mail() {
+    let moved = |verb, from, to| {
+        format!("diff --git a/{from} b/{to}\n{verb} from {from}\n{verb} to {to}\n")
+    };
+    let base = [("x", "1\n"), ("y", "2\n")];
+    gives(
+        &base,
+        &(moved("rename", "x", "y") + &moved("rename", "y", "x")),
+        &[("x", "2\n"), ("y", "1\n")],
+    );
+    let (change, copy) = (diff("x", "1\n", "3\n"), moved("copy", "x", "z"));
+    gives(
+        &base,
+        &format!("{change}{copy}"),
+        &[("x", "3\n"), ("y", "2\n"), ("z", "1\n")],
+    );
+    let next_mail =
+        "-- \n2.47\n\nFrom 0123 Mon Sep 17 00:00:00 2001\nSubject: two\n\n- a list\n---\n";
+    gives(
+        &base,
+        &format!("{change}{next_mail}{copy}"),
+        &[("x", "3\n"), ("y", "2\n"), ("z", "3\n")],
+    );
+    refuses(&base, moved("rename", "x", "y"), "exists already");
+    gives(
+        &[("sub/x", "1\n")],
+        "diff --git a/sub/x b/sub/y\nrename from x\nrename to y\n",
+        &[("sub/y", "1\n")],
+    );
+}
+
+#[test]
+fn other_formats_are_refused_by_name() {
+    let good = diff("f", "a\n", "b\n");
+    for (text, name) in [
+        (
+            "*** a/f\n--- b/f\n***************\n*** 1 ****\n! a\n--- 1 ----\n! b\n",
+            "a context diff",
+        ),
+        ("1c1\n< a\n---\n> b\n", "a normal diff"),
+        ("1c\nb\n.\n", "an ed script"),
+        ("diff --cc f\n", "a combined diff"),
+        (
+            "Content-Transfer-Encoding: quoted-printable\n\nx =3D 1\n",
+            "a quoted-printable mail",
+        ),
+        (
+            "diff --git a/m b/m\nindex 1234567..89abcde 160000\n",
+            "a submodule",
+        ),
+        (
+            "diff --git a/m b/m\nindex 1234567..89abcde 100644\n",
+            "truncated",
+        ),
+        ("Binary files a/x and b/x differ\n", "holds no data"),
+        ("text\n@@ -5 +5 @@\n-x\n+y\n", "no file header"),
+    ] {
+        refuses(&[("f", "a\n")], format!("{good}{text}"), name);
+    }
+    refuses(&[], b"\xff\xfed\0i\0", "UTF-16");
+    refuses(
+        &[("f", "a\n")],
+        good.trim_end(),
+        "in the middle of an added line",
+    );
+}
+
+#[test]
+fn no_path_leaves_the_tree() {
+    for (path, cause) in [
+        ("a/../../x", "leaves the tree"),
+        (".git/config", "enters .git"),
+        ("a/.GIT./x", "enters .git"),
+    ] {
+        refuses(
+            &[],
+            format!("--- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n+x\n"),
+            cause,
+        );
+    }
+    let link = "diff --git a/l b/l\nnew file mode 120000\n--- /dev/null\n+++ b/l\n@@ -0,0 +1 @@\n+..\n\\ No newline at end of file\n";
+    refuses(
+        &[],
+        format!("{link}{}", diff("l/x", "", "x\n")),
+        "l is a symlink",
+    );
+}
+
+#[test]
+fn a_converted_patch_follows_the_files_line_endings() {
+    let (text, crlf) = (numbered(9), |text: &str| text.replace('\n', "\r\n"));
+    let patch = line_patch("f", &text, "line 5", "five");
+    gives(
+        &[("f", &crlf(&text))],
+        &crlf(&patch),
+        &[("f", &crlf(&with_line(&text, "line 5", "five")))],
+    );
+    let digest = |text: String| PatchText::new(text.into()).digest();
+    assert_eq!(digest(format!("\u{feff}{}", crlf(&patch))), digest(patch));
+}
+
+#[test]
+fn short_context_ties_a_hunk_to_its_end_of_the_file() {
+    let text = numbered(9);
+    refuses(
+        &[("f", &format!("new\n{text}"))],
+        line_patch("f", &text, "line 1", "one"),
+        "start of the file",
+    );
+    refuses(
+        &[("f", &format!("{text}new\n"))],
+        line_patch("f", &text, "line 9", "nine"),
+        "end of the file",
+    );
+    let appended = format!("{text}ten\n");
+    refuses(
+        &[("f", &appended)],
+        diff("f", &text, &appended),
+        "already applied",
+    );
+}
+
+#[test]
+fn a_heading_decides_between_twin_functions() {
+    let function = |name: &str, step: &str| {
+        format!("void {name}() {{\n a;\n b;\n c;\n d;\n {step};\n e;\n f;\n g;\n}}\n")
+    };
+    let patch = diff("f", &function("q4", "old"), &function("q4", "new"));
+    let twins = |first, second| function("q40", first) + &function("q4", second);
+    gives(
+        &[("f", &twins("old", "old"))],
+        &patch,
+        &[("f", &twins("old", "new"))],
+    );
+    // The twin now sits on the stated line, and the named function has the change.
+    refuses(&[("f", &twins("old", "new"))], &patch, "already applied");
+    // The named function was rewritten, and the only match is in one after it.
+    refuses(
+        &[("f", &(function("q4", "other") + &function("q8", "old")))],
+        &patch,
+        "another heading",
+    );
+}

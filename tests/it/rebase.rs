@@ -1,0 +1,535 @@
+//! `rebase`, and the rules about pins.
+
+use std::process::Stdio;
+use std::time::Instant;
+
+use insta::assert_snapshot;
+
+use crate::common::{Sandbox, diff, line_patch, numbered, with_line};
+
+const TREE: &str = ".lfpatch/rebase";
+
+/// Writes `next/` as a copy of `base/`.
+fn copy_base(sandbox: &Sandbox) {
+    for (path, bytes) in sandbox.files("base") {
+        sandbox.write(&format!("next/{}", path.display()), bytes);
+    }
+}
+
+/// A set whose first patch also adds a line at the end of `f.c`, and conflicts with `next/`.
+fn conflicting() -> Sandbox {
+    let sandbox = Sandbox::with_set();
+    let patched = with_line(&numbered(40), "line 5", "five") + "getenv(\"LF_FAST\");\n";
+    sandbox.write(
+        "patches/1.patch",
+        format!(
+            "Subject: Spell five\n\n{}",
+            diff("f.c", &numbered(40), &patched)
+        ),
+    );
+    sandbox.extend_manifest("[[switch]]\nname = \"LF_FAST\"\npatch = \"1\"\nsummary = \"Fast\"\nkind = \"bool\"\noff = \"0\"\ndefault = \"1\"\n");
+    sandbox.ok(&["lock"]);
+    copy_base(&sandbox);
+    sandbox.replace("next/f.c", "line 4\n", "four\n");
+    sandbox
+}
+
+fn resolved() -> String {
+    numbered(40).replace("line 4\nline 5\n", "four\nfive\n") + "getenv(\"LF_FAST\");\n"
+}
+
+#[test]
+fn a_dry_run_gives_every_patch_its_status_and_writes_nothing() {
+    let (sandbox, text) = (Sandbox::with_set(), numbered(40));
+    let of = |name: &str| text.replace("line", name);
+    for name in [
+        "moved", "merged", "absorbed", "partly", "renamed", "deleted",
+    ] {
+        sandbox.write(&format!("base/{name}.c"), of(name));
+        let changed = of(name)
+            .replace(" 10\n", " ten\n")
+            .replace(" 30\n", " thirty\n");
+        sandbox.add_patch(name, diff(&format!("{name}.c"), &of(name), &changed), "");
+    }
+    sandbox.ok(&["lock"]);
+    copy_base(&sandbox);
+    sandbox.replace("next/f.c", "line 5\n", "V\n");
+    sandbox.write("next/moved.c", format!("top\n{}", of("moved")));
+    sandbox.replace("next/merged.c", " 12\n", " twelve\n");
+    sandbox.write(
+        "next/absorbed.c",
+        of("absorbed")
+            .replace(" 10\n", " ten\n")
+            .replace(" 30\n", " thirty\n"),
+    );
+    sandbox.replace("next/partly.c", " 10\n", " ten\n");
+    sandbox.write(
+        "next/sub/other.c",
+        of("renamed").replace(" 20\n", " twenty\n"),
+    );
+    for gone in ["next/renamed.c", "next/deleted.c"] {
+        fs_err::remove_file(sandbox.path(gone)).unwrap();
+    }
+    let before = sandbox.files("");
+    assert_snapshot!(sandbox.run(&["rebase", "--onto", "next", "--dry-run"]).exits(3), @r"
+    the base moves from tree c63888df9388 to tree 21e1f78e01d2; without git history, its ancestry cannot be known
+    1         conflicted  1.patch
+        f.c: both changed the same lines
+    2         blocked     2.patch
+        waits for 1
+    3         clean       3.patch
+    moved     moved       moved.patch
+    merged    merged      merged.patch
+    absorbed  absorbed    absorbed.patch
+    partly    merged      partly.patch
+    renamed   moved       renamed.patch
+    deleted   conflicted  deleted.patch
+        deleted.c: upstream deleted it, and the patch changes it
+    error: 2 patches would conflict; nothing was written
+    ");
+    assert_eq!(sandbox.files(""), before);
+
+    sandbox.write("next/f.c", &text);
+    sandbox.write("next/deleted.c", of("deleted"));
+    let report = sandbox.ok(&["rebase", "--onto", "next", "--json"]).json();
+    let changed = [
+        "absorbed.patch",
+        "manifest.lock",
+        "manifest.toml",
+        "merged.patch",
+        "partly.patch",
+        "renamed.patch",
+    ];
+    assert_eq!(
+        report["changed"],
+        serde_json::json!(changed.map(|file| format!("patches/{file}")))
+    );
+    assert_eq!(
+        sandbox.ok(&["apply", "--json"]).json()["tree"],
+        report["tree"]
+    );
+    assert_eq!(
+        sandbox.read("build/tree/sub/other.c"),
+        of("renamed")
+            .replace(" 10\n", " ten\n")
+            .replace(" 20\n", " twenty\n")
+            .replace(" 30\n", " thirty\n")
+    );
+    assert!(sandbox.read("build/tree/partly.c").contains("thirty"));
+    sandbox.ok(&["check"]);
+}
+
+#[test]
+fn a_conflict_stops_the_rebase_and_leaves_the_set_alone() {
+    let sandbox = conflicting();
+    let before = sandbox.files("patches");
+    assert_snapshot!(sandbox.run(&["rebase", "--onto", "next"]).exits(3), @r"
+    the base moves from tree bde685c68a06 to tree a7a6ffdcc505; without git history, its ancestry cannot be known
+    1  conflicted  1.patch
+        f.c: both changed the same lines
+    error: the rebase stopped at patch 1; the set is unchanged
+    hint: mend the files in $TOP/work/.lfpatch/rebase, and run `lfpatch rebase --continue`; `--abort` gives up
+    ");
+    assert!(
+        sandbox
+            .read(&format!("{TREE}/f.c"))
+            .contains("<<<<<<< upstream\nfour\nline 5\n=======\nline 4\nfive\n>>>>>>> patch 1\n")
+    );
+    sandbox
+        .run(&["rebase", "--continue"])
+        .exits(3)
+        .says("still has conflict markers");
+    sandbox
+        .run(&["rebase", "--onto", "next"])
+        .exits(2)
+        .says("in progress");
+    sandbox.ok(&["rebase", "--abort"]);
+    assert_eq!(sandbox.files("patches"), before);
+
+    sandbox.run(&["rebase", "--onto", "next"]).exits(3);
+    sandbox.write(&format!("{TREE}/f.c"), resolved());
+    sandbox.write(&format!("{TREE}/f.c.orig"), "left by a merge tool");
+    sandbox.write(&format!("{TREE}/helper.c"), "needed now\n");
+    assert_eq!(sandbox.files("patches"), before);
+    sandbox.ok(&["rebase", "--continue"]);
+    sandbox.ok(&["apply"]);
+    assert_eq!(
+        sandbox.read("build/tree/f.c"),
+        with_line(&resolved(), "line 6", "six")
+    );
+    assert_eq!(sandbox.files("build/tree").len(), 3);
+    assert!(
+        sandbox
+            .read("patches/1.patch")
+            .starts_with("Subject: Spell five\n")
+    );
+    sandbox.ok(&["check"]);
+}
+
+#[test]
+fn a_resolution_that_drops_a_hunk_needs_a_reason() {
+    let sandbox = conflicting();
+    sandbox.run(&["rebase", "--onto", "next"]).exits(3);
+    sandbox.write(
+        &format!("{TREE}/f.c"),
+        resolved().replace("getenv(\"LF_FAST\");\n", ""),
+    );
+    assert_snapshot!(sandbox.run(&["rebase", "--continue"]).exits(1), @r#"
+    error: the resolution of patch 1 loses something that upstream does not have
+      the switch LF_FAST
+      f.c: the line `getenv("LF_FAST");`
+    hint: restore it in $TOP/work/.lfpatch/rebase, or give it up with `lfpatch rebase --continue --retire REASON`
+    "#);
+    sandbox
+        .ok(&["rebase", "--continue", "--retire", "always fast now"])
+        .says("retired the switch LF_FAST");
+    assert!(sandbox.manifest().contains("reason = \"always fast now\""));
+}
+
+#[test]
+fn a_dropped_removal_file_or_mode_is_a_loss_and_an_adapted_line_is_not() {
+    let (sandbox, text) = (Sandbox::with_empty_set(), numbered(40));
+    let calling = |call: &str| with_line(&text, "line 5", call);
+    sandbox.write("base/f.c", calling("run(old_ctx, 1);"));
+    let changes = [
+        diff(
+            "f.c",
+            &calling("run(old_ctx, 1);"),
+            &calling("run(old_ctx, 2);").replace("line 30\n", ""),
+        ),
+        diff("new.c", "", "new\n"),
+        "diff --git a/g.c b/g.c\nold mode 100644\nnew mode 100755\n".into(),
+    ];
+    sandbox.add_patch("1", changes.concat(), "");
+    sandbox.ok(&["lock"]);
+    copy_base(&sandbox);
+    sandbox.write("next/f.c", calling("run(new_ctx, 1, flags);"));
+    sandbox.run(&["rebase", "--onto", "next"]).exits(3);
+    sandbox.write(&format!("{TREE}/f.c"), calling("run(new_ctx, 2, flags);"));
+    for file in ["new.c", "g.c"] {
+        fs_err::remove_file(sandbox.path(TREE).join(file)).unwrap();
+    }
+    sandbox.write(&format!("{TREE}/g.c"), &text);
+    assert_snapshot!(sandbox.run(&["rebase", "--continue"]).exits(1), @r"
+    error: the resolution of patch 1 loses something that upstream does not have
+      mode 100755 of g.c
+      the file new.c
+      new.c: the line `new`
+      f.c: the removal of `line 30`
+    hint: restore it in $TOP/work/.lfpatch/rebase, or give it up with `lfpatch rebase --continue --retire REASON`
+    ");
+    // Taking upstream's side loses the patch's argument.
+    sandbox.write(&format!("{TREE}/f.c"), calling("run(new_ctx, 1, flags);"));
+    sandbox
+        .run(&["rebase", "--continue"])
+        .exits(1)
+        .says("the line `run(old_ctx, 2);`");
+}
+
+#[test]
+fn a_new_release_gets_variants_only_where_the_text_had_to_change() {
+    let sandbox = Sandbox::with_set();
+    sandbox.add_patch(
+        "4",
+        line_patch("g.c", &numbered(40), "line 10", "ten"),
+        "optional = true\nreleases = \"r1\"\n",
+    );
+    sandbox.add_patch(
+        "5",
+        line_patch("g.c", &numbered(40), "line 20", "twenty"),
+        "os = \"windows\"\nrequires = [\"3\"]\n",
+    );
+    sandbox.ok(&["lock"]);
+    let old_tree = sandbox.ok(&["apply", "--json"]).json()["tree"].clone();
+    copy_base(&sandbox);
+    sandbox.replace("next/f.c", "line 9\n", "nine\n");
+    sandbox.write(
+        "next/g.c",
+        numbered(40)
+            .replace("line 30\n", "thirty\n")
+            .replace("line 18\n", "eighteen\n"),
+    );
+    sandbox.ok(&["rebase", "--onto", "next", "--as", "r2"]);
+    assert_snapshot!(sandbox.manifest(), @r#"
+    format = 1
+    name = "demo"
+    version = "0.1.0"
+
+    [[release]]
+    name = "r1"
+    base = { path = "base" }
+
+    [[release]]
+    name = "r2"
+    base = { path = "next" }
+
+    [[patch]]
+    id = "1"
+    file = "1.patch"
+
+    [[patch]]
+    id = "2"
+    context = ["1"] # shares lines
+    variants = [
+      { file = "2.patch", releases = "r1" },
+      { file = "r2/2.patch", releases = "r2.." },
+    ]
+
+    [[patch]]
+    id = "3"
+    file = "3.patch"
+    upstream = "r2.."
+    releases = "r1"
+
+    [[patch]]
+    id = "4"
+    file = "4.patch"
+    optional = true
+    releases = "r1.."
+
+    [[patch]]
+    id = "5"
+    requires = ["3"]
+    variants = [
+      { file = "5.patch", os = "windows", releases = "r1" },
+      { file = "r2/5.patch", os = "windows", releases = "r2.." },
+    ]
+    "#);
+    assert_eq!(
+        sandbox.ok(&["apply", "--release", "r1", "--json"]).json()["tree"],
+        old_tree
+    );
+    sandbox
+        .ok(&["apply", "--os", "windows", "--with", "4"])
+        .says("left out 3: release r2 has it already");
+    sandbox.ok(&["check"]);
+}
+
+#[test]
+fn a_base_that_was_edited_in_place_comes_from_the_cache_or_from_history() {
+    for in_clone in [false, true] {
+        let sandbox = Sandbox::with_set();
+        if in_clone {
+            sandbox.edit_manifest("path = \"base\"", "path = \"base\", tracked = true");
+            sandbox.commit(".", "start");
+            sandbox.ok(&["lock"]);
+            sandbox.commit(".", "lock");
+        }
+        sandbox.replace("base/f.c", "line 3\n", "three\n");
+        if in_clone {
+            sandbox.commit(".", "edit the base");
+            sandbox.git(".", &["clone", "-q", "--no-local", ".", "../clone"]);
+            fs_err::remove_dir_all(sandbox.top.join("cache")).unwrap();
+        }
+        let root = if in_clone { "../clone" } else { "." };
+        sandbox.run(&["-C", root, "lock"]).exits(3);
+        sandbox
+            .ok(&["-C", root, "rebase", "--onto", "base"])
+            .says("merged");
+        sandbox.ok(&["-C", root, "apply"]);
+        assert!(
+            sandbox
+                .read(&format!("{root}/build/tree/f.c"))
+                .contains("three\nline 4\nfive\nsix\n")
+        );
+    }
+}
+
+/// A set on the second of three commits in `../up`, which also has a branch `side` off the first.
+fn on_git() -> (Sandbox, [String; 3]) {
+    let sandbox = Sandbox::new();
+    let commits = [38, 39, 40].map(|count| {
+        sandbox.write("../up/f.c", numbered(count));
+        sandbox.commit("../up", "grow")
+    });
+    sandbox.git("../up", &["checkout", "-qb", "side", &commits[0]]);
+    sandbox.commit("../up", "aside");
+    sandbox.ok(&["init", "--base", &format!("../up#{}", commits[1])]);
+    sandbox.add_patch("1", line_patch("f.c", &numbered(39), "line 5", "five"), "");
+    sandbox.ok(&["lock"]);
+    (sandbox, commits)
+}
+
+#[test]
+fn a_pin_moves_backward_only_with_a_reason() {
+    let (sandbox, commits) = on_git();
+    sandbox.commit(".", "start");
+    sandbox
+        .run(&["rebase", "--onto", &commits[0]])
+        .exits(1)
+        .says("moves backward");
+    sandbox
+        .run(&["rebase", "--onto", "../up#side"])
+        .exits(1)
+        .says("does not descend");
+    sandbox.edit_manifest(&commits[1], &commits[2]);
+    sandbox
+        .run(&["lock"])
+        .exits(2)
+        .says("only a rebase moves a pin");
+    sandbox
+        .ok(&["rebase", "--onto", "main"])
+        .says("moves forward");
+    sandbox.ok(&["check", "--against", "HEAD"]);
+
+    sandbox.ok(&["rebase", "--onto", &commits[0], "--reason", "a regression"]);
+    sandbox
+        .ok(&["check", "--against", "HEAD"])
+        .says("because: a regression");
+    sandbox.edit_manifest("pin-reason = \"a regression\"\n", "");
+    sandbox
+        .run(&["check", "--against", "HEAD"])
+        .exits(1)
+        .says("pin: release r1: the base moves backward");
+
+    sandbox.write("../folder/f.c", numbered(30));
+    sandbox
+        .ok(&["rebase", "--onto", "../folder"])
+        .says("cannot be known");
+    sandbox
+        .ok(&["check", "--against", "HEAD"])
+        .says("cannot be known");
+}
+
+#[test]
+fn files_that_repeat_the_pin_follow_it() {
+    let (sandbox, commits) = on_git();
+    let cmake = |commit: &str| format!("FetchContent_Declare(up\r\n  GIT_TAG {commit})\r\n");
+    sandbox.write("CMakeLists.txt", cmake(&commits[1]));
+    sandbox.write(
+        "pin.h.in",
+        "struct {int a;} ${release} \"{release} {short}\"\n",
+    );
+    sandbox.extend_manifest("[[pin-file]]\npath = \"CMakeLists.txt\"\ntext = \"GIT_TAG {commit}\"\n\n[[pin-file]]\npath = \"pin.h\"\ntemplate = \"pin.h.in\"\n");
+    sandbox
+        .run(&["check"])
+        .exits(1)
+        .says("pin.h does not have the locked pin");
+    sandbox.ok(&["rebase", "--onto", "main", "--as", "r2"]);
+    assert_eq!(sandbox.read("CMakeLists.txt"), cmake(&commits[2]));
+    assert_eq!(
+        sandbox.read("pin.h"),
+        format!("struct {{int a;}} ${{release}} \"r2 {:.9}\"\n", commits[2])
+    );
+    sandbox.ok(&["check"]);
+    sandbox.write("CMakeLists.txt", cmake(&commits[0]));
+    sandbox
+        .run(&["check"])
+        .exits(1)
+        .says("CMakeLists.txt does not have");
+    sandbox
+        .ok(&["lock"])
+        .says("updated the pin in CMakeLists.txt");
+    sandbox.write("CMakeLists.txt", "reworded");
+    sandbox.run(&["check"]).exits(1).says("holds nothing like");
+}
+
+#[test]
+fn a_layer_moves_too() {
+    let sandbox = Sandbox::new();
+    sandbox.write("base/f.c", numbered(40));
+    for word in ["three", "III"] {
+        sandbox.write(
+            "boosts/0001.patch",
+            line_patch("f.c", &numbered(40), "line 3", word),
+        );
+        sandbox.commit("boosts", word);
+        sandbox.git("boosts", &["tag", word]);
+    }
+    sandbox.ok(&["init", "--base", "base", "--layer", "boosts#three"]);
+    sandbox.add_patch(
+        "1",
+        line_patch(
+            "f.c",
+            &with_line(&numbered(40), "line 3", "three"),
+            "line 5",
+            "five",
+        ),
+        "",
+    );
+    sandbox.ok(&["lock"]);
+    sandbox
+        .ok(&["rebase", "--layer", "--onto", "III"])
+        .says("layer 1 moves forward")
+        .says("merged");
+    sandbox.ok(&["apply"]);
+    assert!(
+        sandbox
+            .read("build/tree/f.c")
+            .contains("III\nline 4\nfive\n")
+    );
+}
+
+#[test]
+fn after_a_kill_continue_and_abort_both_work() {
+    let sandbox = conflicting();
+    let before = sandbox.files("patches");
+    let reach_conflict = || {
+        for (path, bytes) in &before {
+            sandbox.write(&format!("patches/{}", path.display()), bytes);
+        }
+        sandbox.run(&["rebase", "--onto", "next"]).exits(3);
+        sandbox.write(&format!("{TREE}/f.c"), resolved());
+    };
+    reach_conflict();
+    let start = Instant::now();
+    sandbox.ok(&["rebase", "--continue"]);
+    let (mut longest, after) = (start.elapsed(), sandbox.files("patches"));
+    let (mut interrupted, mut round) = (0, 0);
+    while interrupted < 24 {
+        round += 1;
+        reach_conflict();
+        let mut child = sandbox
+            .command(&["rebase", "--continue"])
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap();
+        std::thread::sleep(longest.mul_f64((f64::from(round) * 0.618_034).fract()));
+        child.kill().unwrap();
+        child.wait().unwrap();
+        if sandbox.path(".lfpatch/rebase.json").exists() {
+            interrupted += 1;
+            longest = longest.mul_f64(1.05);
+            let (flag, wanted) = if interrupted % 2 == 0 {
+                ("--abort", &before)
+            } else {
+                ("--continue", &after)
+            };
+            sandbox.ok(&["rebase", flag]);
+            assert!(
+                sandbox.files("patches") == *wanted,
+                "{flag} in round {round}"
+            );
+        } else {
+            longest = longest.mul_f64(0.8);
+            assert!(sandbox.files("patches") == after);
+        }
+    }
+}
+
+/// The moment that a kill is least likely to hit: some of the set's files are written, and some not.
+#[cfg(unix)]
+#[test]
+fn a_rebase_that_stopped_while_writing_goes_either_way() {
+    for flag in ["--abort", "--continue"] {
+        let sandbox = Sandbox::with_set();
+        copy_base(&sandbox);
+        sandbox.replace("next/f.c", "line 3\n", "three\n");
+        // The new variants go into `patches/r2/`, which a dangling link keeps from being made.
+        std::os::unix::fs::symlink("nowhere", sandbox.path("patches/r2")).unwrap();
+        sandbox.write("a.in", "{release}\n");
+        sandbox.extend_manifest("[[pin-file]]\npath = \"a.txt\"\ntemplate = \"a.in\"\n");
+        sandbox.ok(&["lock"]);
+        sandbox
+            .run(&["rebase", "--onto", "next", "--as", "r2"])
+            .exits(2);
+        assert_eq!(sandbox.read("a.txt"), "r2\n");
+        fs_err::remove_file(sandbox.path("patches/r2")).unwrap();
+        sandbox.ok(&["rebase", flag]);
+        assert_eq!(
+            sandbox.read("a.txt"),
+            if flag == "--abort" { "r1\n" } else { "r2\n" }
+        );
+        sandbox.ok(&["check"]);
+    }
+}

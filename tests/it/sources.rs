@@ -1,0 +1,417 @@
+//! Bases from folders, archives and git, and the kinds of series that `import` reads.
+
+use std::io::Write;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+
+use insta::assert_snapshot;
+use lfpatch::digest::Sha256;
+
+use crate::common::{Reply, Sandbox, diff, line_patch, numbered, serve, with_line};
+
+fn upstream() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("up/f.c", numbered(40));
+    sandbox.write("up/sub/g.c", "g\n");
+    sandbox
+}
+
+fn tar(sandbox: &Sandbox, name: &str) -> Vec<u8> {
+    sandbox
+        .output(sandbox.program("tar").args(["-caf", name, "up"]))
+        .exits(0);
+    fs_err::read(sandbox.path(name)).unwrap()
+}
+
+fn applied_tree(sandbox: &Sandbox) -> String {
+    sandbox.ok(&["apply", "--json"]).json()["tree"]
+        .as_str()
+        .unwrap()
+        .into()
+}
+
+fn forget_cache(sandbox: &Sandbox) {
+    fs_err::remove_dir_all(sandbox.top.join("cache")).unwrap();
+}
+
+#[test]
+fn every_kind_of_archive_gives_the_folders_tree() {
+    for name in ["up.tar", "up.tar.gz", "up.tar.xz", "up.zip"] {
+        let sandbox = upstream();
+        if name.ends_with("zip") {
+            let mut zip = zip::ZipWriter::new(std::fs::File::create(sandbox.path(name)).unwrap());
+            for (path, bytes) in sandbox.files("up") {
+                zip.start_file(
+                    format!("up/{}", path.display()),
+                    zip::write::SimpleFileOptions::default(),
+                )
+                .unwrap();
+                zip.write_all(&bytes).unwrap();
+            }
+            zip.finish().unwrap();
+        } else {
+            fs_err::hard_link(sandbox.path("up/f.c"), sandbox.path("up/hard")).unwrap();
+            sandbox
+                .output(
+                    sandbox
+                        .program("sh")
+                        .args(["-c", "ln -s f.c up/soft; chmod +x up/sub/g.c"]),
+                )
+                .exits(0);
+            tar(&sandbox, name);
+        }
+        sandbox.ok(&["init", "--base", name]);
+        assert_eq!(applied_tree(&sandbox), sandbox.git_tree_id("up"), "{name}");
+        assert_eq!(sandbox.git_tree_id("build/tree"), sandbox.git_tree_id("up"));
+    }
+}
+
+#[test]
+fn an_archive_that_changed_is_not_pinned_anew() {
+    let sandbox = upstream();
+    tar(&sandbox, "up.tar.gz");
+    sandbox.ok(&["init", "--base", "up.tar.gz"]);
+    sandbox.write("up/f.c", "other\n");
+    tar(&sandbox, "up.tar.gz");
+    sandbox
+        .run(&["apply"])
+        .exits(2)
+        .says("f.c changed in the base");
+    sandbox
+        .run(&["lock"])
+        .exits(2)
+        .says("only a rebase moves a pin");
+}
+
+#[test]
+fn archive_entries_stay_inside_the_tree() {
+    for (entries, cause) in [
+        (&["../x"][..], "leaves the tree"),
+        (&["/x"], "leaves the tree"),
+        (&["link", "link/x"], "link is a symlink"),
+    ] {
+        let (sandbox, mut archive) = (Sandbox::new(), tar::Builder::new(Vec::new()));
+        for name in entries {
+            let mut header = tar::Header::new_gnu();
+            header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+            header.set_size(0);
+            header.set_mode(0o644);
+            if *name == "link" {
+                header.set_entry_type(tar::EntryType::Symlink);
+                header.set_link_name("..").unwrap();
+            }
+            header.set_cksum();
+            archive.append(&header, &[][..]).unwrap();
+        }
+        sandbox.write("bad.tar", archive.into_inner().unwrap());
+        sandbox
+            .run(&["init", "--base", "bad.tar"])
+            .exits(2)
+            .says(cause);
+    }
+}
+
+#[test]
+fn a_download_is_verified_and_then_works_offline() {
+    let sandbox = upstream();
+    let archive = tar(&sandbox, "up.tar.gz");
+    let replies = Arc::new(Mutex::new(vec![
+        Reply::Body(archive.clone()),
+        Reply::Body(b"something else".into()),
+        Reply::Interrupted(archive.clone()),
+        Reply::Body(archive),
+    ]));
+    let url = serve(move |_, _| replies.lock().unwrap().pop().unwrap_or(Reply::NotFound));
+    sandbox.ok(&["init", "--base", &format!("{url}/up.tar.gz")]);
+    forget_cache(&sandbox);
+    sandbox.run(&["apply"]).exits(2).says("cannot download");
+    sandbox.run(&["apply"]).exits(2).says("was expected");
+    // The second of these finds the server with nothing left to give.
+    for _ in 0..2 {
+        assert_eq!(applied_tree(&sandbox), sandbox.git_tree_id("up"));
+    }
+}
+
+/// Serves `up` through git's smart HTTP protocol.
+fn serve_git(sandbox: &Sandbox) -> String {
+    let repository = sandbox.path("up");
+    serve(move |target, request| {
+        let listing = target.ends_with("/info/refs?service=git-upload-pack");
+        let mut git = std::process::Command::new("git");
+        git.args(["upload-pack", "--stateless-rpc"])
+            .args(listing.then_some("--advertise-refs"))
+            .arg(&repository);
+        let mut git = git
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        git.stdin.take().unwrap().write_all(request).unwrap();
+        let output = git.wait_with_output().unwrap();
+        let banner = if listing {
+            "001e# service=git-upload-pack\n0000"
+        } else {
+            ""
+        };
+        if output.status.success() {
+            Reply::Body([banner.as_bytes(), &output.stdout].concat())
+        } else {
+            Reply::NotFound
+        }
+    })
+}
+
+#[test]
+fn a_git_base_stays_at_its_commit_and_works_offline() {
+    for (over_http, rev) in [
+        (true, "main"),
+        (true, "v1"),
+        (true, "short"),
+        (false, "HEAD"),
+        (false, "v1"),
+    ] {
+        let sandbox = upstream();
+        let commit = sandbox.commit("up", "one");
+        sandbox.git("up", &["tag", "-am", "first", "v1"]);
+        let tree = sandbox.git("up", &["rev-parse", "HEAD^{tree}"]);
+        let url = if over_http {
+            serve_git(&sandbox)
+        } else {
+            "up".into()
+        };
+        sandbox.ok(&[
+            "init",
+            "--base",
+            &format!("{url}#{}", rev.replace("short", &commit[..9])),
+        ]);
+        assert!(sandbox.read("patches/manifest.lock").contains(&commit));
+
+        sandbox.write("up/f.c", "moved on\n");
+        sandbox.commit("up", "two");
+        forget_cache(&sandbox);
+        sandbox.ok(&["lock"]).says("up to date");
+        fs_err::remove_dir_all(sandbox.path("up")).unwrap();
+        assert_eq!(applied_tree(&sandbox), tree);
+        assert_eq!(sandbox.read("build/tree/f.c"), numbered(40));
+    }
+}
+
+#[test]
+fn a_submodule_counts_towards_the_id() {
+    let sandbox = upstream();
+    let commit = sandbox.commit("up", "one");
+    sandbox.git(
+        "up",
+        &[
+            "update-index",
+            "--add",
+            "--cacheinfo",
+            &format!("160000,{commit},module"),
+        ],
+    );
+    sandbox.git("up", &["commit", "-qm", "two"]);
+    sandbox.ok(&["init", "--base", "up#main"]);
+    assert_eq!(
+        applied_tree(&sandbox),
+        sandbox.git("up", &["rev-parse", "HEAD^{tree}"])
+    );
+}
+
+#[test]
+fn a_folder_is_everything_in_it_but_git_and_exclusions() {
+    let sandbox = upstream();
+    sandbox.write("up/.gitignore", "*.c\n");
+    sandbox.commit("up", "one");
+    let wanted = sandbox.git_tree_id("up");
+    for junk in ["up/sub/x.o", "up/out/y"] {
+        sandbox.write(junk, "junk");
+    }
+    sandbox.ok(&[
+        "init",
+        "--base",
+        "up",
+        "--exclude",
+        "*.o",
+        "--exclude",
+        "/out/",
+    ]);
+    assert_eq!(applied_tree(&sandbox), wanted);
+}
+
+#[test]
+fn a_tracked_base_is_the_same_in_a_clone_and_in_a_download() {
+    let sandbox = upstream();
+    sandbox.write(".gitignore", "/up/target/\n/build/\n/clone/\n");
+    sandbox.write("up/target/junk", "junk");
+    sandbox.write("../home/.config/git/ignore", "new.c\n");
+    sandbox.commit(".", "one");
+    sandbox.write("up/new.c", "not added yet\n");
+    sandbox.ok(&["init", "--base", "up", "--tracked"]);
+    sandbox.git(".", &["add", "-f", "up/new.c"]);
+    sandbox.commit(".", "two");
+    let wanted = sandbox.git(".", &["rev-parse", "HEAD:up"]);
+    sandbox.git(".", &["clone", "-q", ".", "clone"]);
+    forget_cache(&sandbox);
+    sandbox.ok(&["-C", "clone", "apply"]).says(&wanted);
+    fs_err::remove_dir_all(sandbox.path(".git")).unwrap();
+    assert_eq!(applied_tree(&sandbox), wanted);
+}
+
+#[test]
+fn a_quilt_tree_becomes_a_set_where_it_stands() {
+    let sandbox = Sandbox::new();
+    sandbox.write("f.c", numbered(40));
+    sandbox.write(
+        "patches/fix.diff",
+        line_patch("f.c", &numbered(40), "line 5", "five"),
+    );
+    sandbox.write("patches/series", "fix.diff\n");
+    sandbox.ok(&["import", "patches/series", "--base", "."]);
+    assert_eq!(applied_tree(&sandbox), applied_tree(&sandbox));
+    assert_eq!(sandbox.files("build/tree").len(), 1);
+}
+
+/// Two patches under `in/`, of which the second needs the first.
+fn two_patches(sandbox: &Sandbox, first: &str, second: &str) -> [String; 2] {
+    let (text, half) = (numbered(40), with_line(&numbered(40), "line 5", "five"));
+    let patches = [
+        format!(
+            "From 01 Mon Sep 17 00:00:00 2001\nSubject: [PATCH 1/2] Spell\n =?UTF-8?q?f=C3=BCnf?=\n\n{}",
+            diff("f.c", &text, &half)
+        ),
+        format!(
+            "From 02 Mon Sep 17 00:00:00 2001\nDescription: Spell six\n in full\n\n{}",
+            line_patch("f.c", &half, "line 6", "six")
+        ),
+    ];
+    sandbox.write(&format!("in/{first}"), &patches[0]);
+    sandbox.write(&format!("in/{second}"), &patches[1]);
+    patches
+}
+
+#[test]
+fn import_and_layers_read_every_kind_of_series() {
+    for kind in [
+        "series",
+        ".patches",
+        "numbered",
+        "mbox",
+        "release.json",
+        "manifest.toml",
+    ] {
+        let sandbox = upstream();
+        let (first, second) = match kind {
+            "numbered" => ("9-z.patch", "10-a.patch"),
+            "release.json" => ("patches/z.patch", "patches/a.patch"),
+            _ => ("z.patch", "a.patch"),
+        };
+        let patches = two_patches(&sandbox, first, second);
+        sandbox.write(
+            "want/f.c",
+            with_line(&with_line(&numbered(40), "line 5", "five"), "line 6", "six"),
+        );
+        sandbox.write("want/sub/g.c", "g\n");
+        let (before, after) = (sandbox.git_tree_id("up"), sandbox.git_tree_id("want"));
+        let list = match kind {
+            "series" => {
+                sandbox.write("in/a.patch", patches[1].replace(" a/", " ").replace(" b/", " "));
+                "\u{feff}# comment\r\n\r\nz.patch -p1 # why\r\na.patch -p0\r\n".into()
+            }
+            ".patches" => "z.patch\na.patch".into(),
+            "mbox" => patches.concat(),
+            "release.json" => {
+                let [z, a] = patches.each_ref().map(Sha256::of);
+                format!(r#"{{"release": "r1", "base_tree": "{before}", "tree": "{after}", "patches": {{"z.patch": "{z}", "a.patch": "{a}"}}}}"#)
+            }
+            _ => "format = 1\nname = 'n'\nversion = '1'\nrelease = [{ name = 'r', base = { path = 'x' } }]\n\
+                  patch = [{ id = 'z', file = 'z.patch' }, { id = 'a', file = 'a.patch', context = ['z'] }]\n".into(),
+        };
+        let series = if kind == "numbered" {
+            "../in".into()
+        } else {
+            format!("../in/{kind}")
+        };
+        if kind != "numbered" {
+            sandbox.write(&format!("in/{kind}"), list);
+        }
+        let layer = if kind == "mbox" { &series } else { "../in" };
+        for (folder, command) in [
+            ("imported", ["import", &*series, "--release=r1"]),
+            ("layered", ["init", "--layer", layer]),
+        ] {
+            fs_err::create_dir(sandbox.path(folder)).unwrap();
+            sandbox.ok(&[&["-C", folder], &command[..], &["--base", "../up"]].concat());
+            sandbox.ok(&["-C", folder, "apply"]).says(&after);
+        }
+        sandbox.ok(&["-C", "layered", "apply", "--in-place", "../up"]);
+        assert_eq!(sandbox.git_tree_id("up"), after);
+    }
+}
+
+#[test]
+fn import_reads_names_and_headers() {
+    let sandbox = upstream();
+    two_patches(
+        &sandbox,
+        "0002-605-f8-v5.patch",
+        "0015-605-spec-align-v3.3.patch",
+    );
+    sandbox.ok(&["import", "in", "--base", "up", "--name", "demo"]);
+    assert_snapshot!(sandbox.manifest(), @r#"
+    format = 1
+    name = "demo"
+    version = "0.1.0"
+
+    [[release]]
+    name = "r1"
+    base = { path = "up" }
+
+    [[patch]]
+    id = "0002"
+    name = "f8"
+    summary = "Spell fünf"
+    version = "5"
+    file = "0002-605-f8-v5.patch"
+
+    [[patch]]
+    id = "0015"
+    name = "spec-align"
+    summary = "Spell six"
+    version = "3.3"
+    file = "0015-605-spec-align-v3.3.patch"
+    "#);
+    sandbox
+        .run(&["import", "in", "--base", "up"])
+        .exits(2)
+        .says("exists already");
+}
+
+#[test]
+fn as_quilt_records_each_guess_and_accepts_no_other() {
+    let sandbox = Sandbox::new();
+    sandbox.write("up/f", "0\n0\na\nx\nb\n0\n0\na\nx\nb\n");
+    sandbox.write(
+        "in/1.patch",
+        "--- a/f\n+++ b/f\n@@ -2,3 +2,3 @@\n a\n-x\n+y\n b\nBinary files a/p and b/p differ\n",
+    );
+    sandbox.write("in/2.patch", "");
+    sandbox
+        .run(&["import", "in", "--base", "up"])
+        .exits(3)
+        .says("ambiguous");
+    assert_snapshot!(sandbox.ok(&["import", "in", "--base", "up", "--as-quilt", "--name", "demo"]), @r"
+    guessed, in 1 (1.patch): f: hunk 1: took the nearest match, at line 3
+    guessed, in 1 (1.patch): p: binary: the patch has no data for this binary file
+    guessed, in 2 (2.patch): empty: an empty patch changes nothing
+    locked demo with 2 patches
+    tree a767096c64c06e4309a87a28c44fb815cdceacfb
+    ");
+    sandbox.ok(&["apply"]);
+    assert_eq!(
+        sandbox.read("build/tree/f"),
+        "0\n0\na\ny\nb\n0\n0\na\nx\nb\n"
+    );
+    sandbox.edit_manifest("\"f: hunk 1\", ", "");
+    sandbox.run(&["lock"]).exits(3).says("ambiguous");
+}
