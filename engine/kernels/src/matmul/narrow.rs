@@ -20,6 +20,8 @@ use crate::tile::{Fragment, Sums, TILE, side_row, sum_column, sum_side};
 use crate::warp::{WARP, lane, warp};
 
 pub const MAX_WARPS: usize = 8;
+/// Warps with this many tiles are too few to keep the memory busy with their loads alone.
+const LONG_RUN: u32 = 5;
 
 kernel!(
     /// For up to 8 tokens.
@@ -80,17 +82,21 @@ unsafe fn multiply_tiles<const TOKENS: usize, const AHEAD: usize>(
     let once = |from| load_once(from);
     let mut header = Header::load(format, tile, once);
     let mut codes = Codes::first(format, tile, held);
-    // No more than this: a longer queue at the memory delays the loads that the previous kernel is waiting for.
-    if lane() == 0 && count > 1 {
-        prefetch(tile.add(tile_bytes(format)), tile_bytes(format));
-    }
+    // One tile ahead and no more: a longer queue at the memory delays the loads that others are waiting for.
+    let prefetch_after = |tile: *const u8, wanted: bool| {
+        if lane() == 0 && wanted {
+            prefetch(tile.add(tile_bytes(format)), tile_bytes(format));
+        }
+    };
+    prefetch_after(tile, count > 1);
     wait_for_inputs();
     let mut tokens: [[Fragment; 2]; AHEAD] = registers(|_| input.next::<TOKENS>());
 
     // Two sets of sums halve the chain of dependent products.
     let mut sums = [[0.0; 8]; 2];
-    let mut take_tile = |more: bool| {
+    let mut take_tile = |more: bool, left: u32| {
         let (own, next) = (header, tile.add(tile_bytes(format)));
+        prefetch_after(next, left > 1 && count >= LONG_RUN);
         if more {
             header = Header::load(format, next, once);
         }
@@ -113,7 +119,7 @@ unsafe fn multiply_tiles<const TOKENS: usize, const AHEAD: usize>(
         }
         tile = next;
     };
-    (1..count).for_each(|_| take_tile(true));
-    take_tile(false);
+    (1..count).rev().for_each(|left| take_tile(true, left));
+    take_tile(false, 0);
     registers(|i| sums[0][i] + sums[1][i])
 }

@@ -54,14 +54,21 @@ pub mod cuda {
     pub const CAPABILITY_MAJOR: c_int = 75;
     pub const CAPABILITY_MINOR: c_int = 76;
     pub const MAX_DYNAMIC_SHARED_BYTES: c_int = 8;
-    pub const PREFERRED_SHARED_PERCENT: c_int = 9;
+    /// These two are attributes of a launch. The first needs a driver for CUDA 12.5.
+    pub const PREFERRED_SHARED_PERCENT: c_int = 14;
     pub const PROGRAMMATIC_STREAM_SERIALIZATION: c_int = 6;
 
     /// `CUlaunchAttribute`.
     #[repr(C)]
     pub struct LaunchAttribute {
-        pub id: c_int,
-        pub value: [u64; 8],
+        id: c_int,
+        value: [u64; 8],
+    }
+
+    impl LaunchAttribute {
+        pub fn new(id: c_int, value: u64) -> Self {
+            Self { id, value: [value, 0, 0, 0, 0, 0, 0, 0] }
+        }
     }
 
     /// `CUlaunchConfig`.

@@ -12,12 +12,9 @@ use super::driver::{CAPTURE_THREAD_LOCAL, Driver, Handle, OUT_OF_MEMORY, STREAM_
 use super::runtime::{Launch, Properties, Runtime};
 use crate::{Error, Result};
 
-/// What a block can have on Hopper.
-const MAX_SHARED_BYTES: c_int = 227 << 10;
-/// Kernels can share a multiprocessor only if they agree on how its memory is divided between cache and shared memory.
-/// This share holds two blocks of any kernel that decode uses, all of which need no more than the size below.
-const SHARED_PERCENT: c_int = 43;
-const SMALL_SHARED_BYTES: usize = 48 << 10;
+/// Hopper's shared memory, for a multiprocessor and at most for a block. The driver keeps the difference in each block.
+const SHARED_BYTES: usize = 228 << 10;
+const BLOCK_SHARED_BYTES: usize = 227 << 10;
 
 pub struct Hardware {
     driver: Arc<Driver>,
@@ -129,34 +126,30 @@ impl Hardware {
         let (name, module) = (CString::new(symbol).expect("symbols are plain"), self.modules[self.modules.len() - 1]);
         let function = output!(self.driver, function(module, name.as_ptr()))?;
         if self.driver.vendor == Vendor::Nvidia {
-            let percent = if launch.shared_bytes > SMALL_SHARED_BYTES { 100 } else { SHARED_PERCENT };
-            for (attribute, value) in
-                [(cuda::MAX_DYNAMIC_SHARED_BYTES, MAX_SHARED_BYTES), (cuda::PREFERRED_SHARED_PERCENT, percent)]
-            {
-                unsafe { self.driver.set_function_attribute(function, attribute, value) }?;
-            }
+            let most = BLOCK_SHARED_BYTES as c_int;
+            unsafe { self.driver.set_function_attribute(function, cuda::MAX_DYNAMIC_SHARED_BYTES, most) }?;
         }
         self.functions.insert(symbol, function);
         Ok(function)
     }
 
-    fn enqueue(&mut self, launch: &Launch, overlaps: bool) -> Result<()> {
+    fn enqueue(&mut self, launch: &Launch, overlaps: bool, shared_percent: usize) -> Result<()> {
         let (function, parameters) = (self.function(launch)?, [launch.parameter()]);
         let [x, y, z] = launch.grid.map(|size| size as c_uint);
         let (threads, shared_bytes, stream) = (launch.threads as c_uint, launch.shared_bytes as c_uint, self.stream);
         Ok(match self.driver.vendor {
             Vendor::Nvidia => {
-                let overlap = cuda::LaunchAttribute {
-                    id: cuda::PROGRAMMATIC_STREAM_SERIALIZATION,
-                    value: [1, 0, 0, 0, 0, 0, 0, 0],
-                };
+                let attributes = [
+                    cuda::LaunchAttribute::new(cuda::PREFERRED_SHARED_PERCENT, shared_percent as u64),
+                    cuda::LaunchAttribute::new(cuda::PROGRAMMATIC_STREAM_SERIALIZATION, overlaps.into()),
+                ];
                 let config = cuda::LaunchConfig {
                     grid: [x, y, z],
                     block: [threads, 1, 1],
                     shared_bytes,
                     stream,
-                    attributes: &overlap,
-                    attribute_count: overlaps.into(),
+                    attributes: attributes.as_ptr(),
+                    attribute_count: attributes.len() as c_uint,
                 };
                 unsafe { self.driver.launch_configured(&config, function, parameters.as_ptr(), null_mut()) }
             }
@@ -177,6 +170,13 @@ impl Hardware {
             },
         }?)
     }
+}
+
+/// The share of a multiprocessor's memory that is to be shared memory, and not cache. Kernels overlap only if they agree
+/// on it, so it has room for two blocks of the largest, and for many small ones.
+fn shared_percent(launches: &[Launch]) -> usize {
+    let largest = launches.iter().map(|launch| launch.shared_bytes).max().unwrap_or(0);
+    (2 * (largest + SHARED_BYTES - BLOCK_SHARED_BYTES) * 100).div_ceil(SHARED_BYTES).clamp(28, 100)
 }
 
 /// The preamble of `image` and one of its kernels. The driver compiles PTX when it is loaded, which takes seconds for
@@ -236,7 +236,8 @@ impl Runtime for Hardware {
 
     fn launch(&mut self, launches: &[Launch]) -> Result<()> {
         self.enter()?;
-        launches.iter().enumerate().try_for_each(|(index, launch)| self.enqueue(launch, index > 0))
+        let percent = shared_percent(launches);
+        launches.iter().enumerate().try_for_each(|(index, launch)| self.enqueue(launch, index > 0, percent))
     }
 
     fn record(&mut self, launches: Vec<Launch>) -> Result<Graph> {
