@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use crate::{Error, Result};
 
 /// `0` turns off every switch that is left unset.
-pub const MASTER: Switch = Switch { name: "GGML_LF_ALL", values: &["0", "1"], default: |_| "1", off: "0" };
+pub const MASTER: Switch = Switch { name: "GGML_LF_ALL", values: Values::BOOL, default: |_| "1", off: None };
 
 /// Every switch but the master.
 pub const ALL: &[Switch] = &[
@@ -15,33 +15,60 @@ pub const ALL: &[Switch] = &[
 #[derive(Clone, Copy)]
 pub struct Switch {
     pub name: &'static str,
-    pub values: &'static [&'static str],
+    pub values: Values,
     /// The value on a GPU target, or on the CPU.
     pub default: fn(gpu: Option<&str>) -> &'static str,
-    pub off: &'static str,
+    /// A tunable has none, and ignores the master switch.
+    pub off: Option<&'static str>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Values {
+    OneOf(&'static [&'static str]),
+    /// Whole numbers from the first to the second.
+    Range(usize, usize),
+}
+
+impl Values {
+    pub const BOOL: Self = Self::OneOf(&["0", "1"]);
+
+    /// Fails with what was expected.
+    fn check(self, value: &str) -> Result<(), String> {
+        match self {
+            Self::OneOf(values) if !values.contains(&value) => Err(values.join(" or ")),
+            Self::Range(min, max) if !value.parse().is_ok_and(|number| (min..=max).contains(&number)) => {
+                Err(format!("a whole number from {min} to {max}"))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 /// The switches that the environment sets, with their values.
-#[derive(Default)]
-pub struct Settings(Vec<(&'static str, &'static str)>);
+pub struct Settings(Vec<(&'static str, String)>);
 
 impl Settings {
     /// An empty variable counts as unset.
     pub fn read(switches: &[Switch], variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
-        let set = [MASTER].into_iter().chain(switches.iter().copied()).filter_map(|switch| {
+        let set = [&MASTER].into_iter().chain(switches).filter_map(|switch| {
             let value = variable(switch.name).filter(|value| !value.is_empty())?;
-            Some(match switch.values.iter().find(|&&known| known == value) {
-                Some(&known) => Ok((switch.name, known)),
-                None => Err(Error::Switch { name: switch.name, value, expected: switch.values.join(" or ") }),
+            Some(match switch.values.check(&value) {
+                Ok(()) => Ok((switch.name, value)),
+                Err(expected) => Err(Error::Switch { name: switch.name, value, expected }),
             })
         });
         set.collect::<Result<_>>().map(Self)
     }
 
-    pub fn value(&self, switch: Switch, gpu: Option<&str>) -> &'static str {
-        let set = |name: &str| self.0.iter().find(|setting| setting.0 == name).map(|setting| setting.1);
-        let unset = if set(MASTER.name) == Some(MASTER.off) { switch.off } else { (switch.default)(gpu) };
-        set(switch.name).unwrap_or(unset)
+    pub fn value(&self, switch: Switch, gpu: Option<&str>) -> &str {
+        let set = |name: &str| self.0.iter().find(|setting| setting.0 == name).map(|setting| setting.1.as_str());
+        let off = switch.off.filter(|_| set(MASTER.name) == Some("0"));
+        set(switch.name).or(off).unwrap_or_else(|| (switch.default)(gpu))
+    }
+
+    /// The value of a switch that takes a range.
+    pub fn number(&self, switch: Switch, gpu: Option<&str>) -> usize {
+        self.value(switch, gpu).parse().expect("the switch takes numbers")
     }
 }
 
@@ -62,27 +89,30 @@ mod tests {
 
     const FAST: Switch = Switch {
         name: "FAST",
-        values: &["0", "1", "2"],
+        values: Values::OneOf(&["0", "1", "2"]),
         default: |gpu| if gpu.is_some() { "2" } else { "0" },
-        off: "0",
+        off: Some("0"),
     };
+    const SIZE: Switch = Switch { name: "SIZE", values: Values::Range(1, 9), default: |_| "4", off: None };
 
-    fn fast(variables: &[(&str, &str)], gpu: Option<&str>) -> Result<&'static str> {
-        let variable = |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned());
-        Ok(Settings::read(&[FAST], variable)?.value(FAST, gpu))
+    fn read(variables: &[(&str, &str)]) -> Result<Settings> {
+        Settings::read(&[FAST, SIZE], |name| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned()))
     }
 
     #[test]
     fn the_master_changes_only_unset_switches() {
-        assert_eq!(fast(&[], Some("sm_90")).unwrap(), "2");
-        assert_eq!(fast(&[("FAST", "")], None).unwrap(), "0");
-        assert_eq!(fast(&[("GGML_LF_ALL", "0")], Some("sm_90")).unwrap(), "0");
-        assert_eq!(fast(&[("GGML_LF_ALL", "0"), ("FAST", "1")], Some("sm_90")).unwrap(), "1");
+        let gpu = Some("sm_90");
+        assert_eq!(read(&[]).unwrap().value(FAST, gpu), "2");
+        assert_eq!(read(&[("FAST", "")]).unwrap().value(FAST, None), "0");
+        assert_eq!(read(&[("GGML_LF_ALL", "0")]).unwrap().value(FAST, gpu), "0");
+        assert_eq!(read(&[("GGML_LF_ALL", "0"), ("FAST", "1")]).unwrap().value(FAST, gpu), "1");
+        assert_eq!(read(&[("GGML_LF_ALL", "0")]).unwrap().number(SIZE, gpu), 4);
     }
 
     #[test]
     fn an_unknown_value_is_refused() {
-        let error = fast(&[("FAST", "yes")], None).unwrap_err();
-        assert_eq!(error.to_string(), "FAST=yes is not understood; expected 0 or 1 or 2");
+        let error = |name, value| read(&[(name, value)]).err().unwrap().to_string();
+        assert_eq!(error("FAST", "yes"), "FAST=yes is not understood; expected 0 or 1 or 2");
+        assert_eq!(error("SIZE", "10"), "SIZE=10 is not understood; expected a whole number from 1 to 9");
     }
 }

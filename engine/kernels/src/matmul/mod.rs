@@ -1,8 +1,10 @@
 //! Matrix products of packed weights and f16 activations, on the matrix units, with f32 sums.
 
 pub mod narrow;
+mod output;
 pub mod pack;
 mod packed;
+mod ring;
 mod unpack;
 pub mod wide;
 

@@ -20,7 +20,15 @@ pub struct Emulator {
 impl Emulator {
     pub fn new(layout: Layout) -> Self {
         let name = format!("emulated {layout:?}");
-        Self { properties: Properties { name, layout, multiprocessors: MULTIPROCESSORS }, allocations: Vec::new() }
+        let target = match layout {
+            Layout::Nvidia => "sm_90",
+            Layout::Rdna4 => "gfx1201",
+            Layout::Rdna3 => "gfx1151",
+        };
+        Self {
+            properties: Properties { name, target, layout, multiprocessors: MULTIPROCESSORS },
+            allocations: Vec::new(),
+        }
     }
 }
 

@@ -69,6 +69,7 @@ impl Hardware {
         unsafe { driver.device_name(name.as_mut_ptr(), name.len() as c_int - 1, device) }?;
         let properties = Properties {
             name: unsafe { CStr::from_ptr(name.as_ptr()) }.to_string_lossy().into_owned(),
+            target: image.target,
             layout: image.layout,
             multiprocessors: output!(driver, device_attribute(driver.vendor.multiprocessor_count(), device))? as usize,
         };

@@ -8,6 +8,8 @@ use crate::Result;
 #[derive(Clone, Debug)]
 pub struct Properties {
     pub name: String,
+    /// What the kernels were compiled for, or what is emulated.
+    pub target: &'static str,
     pub layout: Layout,
     pub multiprocessors: usize,
 }
