@@ -18,6 +18,7 @@
 mod kernel;
 
 pub mod attention;
+pub mod delta;
 pub mod format;
 mod intrinsics;
 pub mod matmul;

@@ -8,8 +8,8 @@ use lf_kernels::{Ptr, TILE, rows};
 use super::plan::{Plan, Workspace};
 use super::runtime::{Launch, Runtime};
 use crate::device::{
-    Cache, CacheFormat, CacheShape, Device, Floats, HostMatrix, Matrix, Op, Operand, Span, Vector, check, check_cache,
-    check_matrix,
+    Cache, CacheFormat, CacheShape, Device, Floats, HostMatrix, Matrix, Op, Operand, Span, State, StateShape, Vector,
+    check, check_cache, check_matrix, check_state,
 };
 use crate::{Error, Result};
 
@@ -172,8 +172,9 @@ impl<R: Runtime> Device for Gpu<R> {
         Ok(Cache { id: self.allocate(shape.slots, slot_bytes(shape.keys) + slot_bytes(shape.values))?, shape })
     }
 
-    fn state(&mut self, _: crate::device::StateShape) -> Result<crate::device::State> {
-        Err(Error::Unsupported("Gated DeltaNet on a GPU".into()))
+    fn state(&mut self, shape: StateShape) -> Result<State> {
+        check_state(shape)?;
+        Ok(State { id: self.allocate(shape.slots, super::delta::slot_bytes(shape))?, shape })
     }
 
     fn write(&mut self, buffer: Floats, values: &[f32]) -> Result<()> {

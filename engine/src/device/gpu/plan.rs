@@ -54,7 +54,7 @@ impl<'a> Plan<'a> {
             }
             Op::Gate { input, gate, up, output, rows } => self.gate(input.on_gpu(rows), gate, up, output.on_gpu(rows)),
             Op::Attention(ref attention) => self.attention(attention)?,
-            Op::Delta(_) => return Err(crate::Error::Unsupported("Gated DeltaNet on a GPU".into())),
+            Op::Delta(ref delta) => self.delta(delta)?,
             Op::Gather { input, ref picks, output } => self.gather(input, picks, output),
         }
         Ok(())
