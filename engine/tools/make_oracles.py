@@ -5,8 +5,6 @@ Needs torch, transformers and gguf; a llama.cpp source tree, for its converter; 
 llama-tokenize and llama-perplexity on the PATH.
 """
 
-# mypy: disable-error-code="import-not-found, import-untyped"
-
 import argparse
 import importlib
 import json
@@ -106,9 +104,7 @@ def train_vocabulary() -> tuple[list[str], list[str]]:
     return tokens, [" ".join(pair) for pair in model["merges"]]
 
 
-def cached_attention(
-    module: Any, query: Any, key: Any, value: Any, *rest: Any, **options: Any
-) -> Any:
+def cached_attention(module: Any, query: Any, key: Any, value: Any, *rest: Any, **options: Any) -> Any:
     """The attention of transformers, over keys and values as an f16 cache holds them."""
     attend = transformers.AttentionInterface()["sdpa"]
     key, value = key.half().float(), value.half().float()
@@ -120,9 +116,7 @@ def random_model(config_class: str, settings: dict[str, Any]) -> Any:
     torch.manual_seed(0)
     config = getattr(transformers, config_class)(**(COMMON | settings))
     transformers.AttentionInterface.register("cached", cached_attention)
-    model = transformers.AutoModelForCausalLM.from_config(
-        config, dtype=torch.float32, attn_implementation="cached"
-    )
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32, attn_implementation="cached")
     for name, weight in model.named_parameters():
         noise = torch.randn_like(weight)
         if weight.dim() > 1:
