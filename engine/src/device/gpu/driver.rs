@@ -128,8 +128,10 @@ calls! {
     set_context = "cuCtxSetCurrent" | "" (context: Handle);
     set_device = "" | "hipSetDevice" (device: c_int);
     memory_info = "cuMemGetInfo_v2" | "hipMemGetInfo" (free: *mut usize, total: *mut usize);
-    allocate = "cuMemAlloc_v2" | "hipMalloc" (address: *mut u64, bytes: usize);
-    free = "cuMemFree_v2" | "hipFree" (address: u64);
+    allocate = "" | "hipMalloc" (address: *mut u64, bytes: usize);
+    free = "" | "hipFree" (address: u64);
+    allocate_pooled = "cuMemAllocAsync" | "" (address: *mut u64, bytes: usize, stream: Handle);
+    free_pooled = "cuMemFreeAsync" | "" (address: u64, stream: Handle);
     allocate_pinned = "cuMemHostAlloc" | "hipHostMalloc" (pointer: *mut *mut f32, bytes: usize, flags: c_uint);
     free_pinned = "cuMemFreeHost" | "hipHostFree" (pointer: *mut f32);
     fill = "cuMemsetD8Async" | "hipMemsetD8Async" (address: u64, byte: u8, bytes: usize, stream: Handle);

@@ -199,7 +199,12 @@ impl Runtime for Hardware {
 
     fn allocate(&mut self, bytes: usize) -> Result<Option<u64>> {
         self.enter()?;
-        let address = match output!(self.driver, allocate(bytes.max(1))) {
+        let allocated = match self.driver.vendor {
+            // A plain allocation is rounded up to 2 MiB, which adds 6% to an 8B model.
+            Vendor::Nvidia => output!(self.driver, allocate_pooled(bytes.max(1), self.stream)),
+            Vendor::Amd => output!(self.driver, allocate(bytes.max(1))),
+        };
+        let address = match allocated {
             Err(failure) if failure.status == OUT_OF_MEMORY => return Ok(None),
             result => result?,
         };
@@ -282,12 +287,19 @@ impl Drop for Hardware {
             return;
         }
         unsafe {
-            self.allocations.iter().for_each(|&address| drop(self.driver.free(address)));
+            for &address in &self.allocations {
+                let _ = match self.driver.vendor {
+                    Vendor::Nvidia => self.driver.free_pooled(address, self.stream),
+                    Vendor::Amd => self.driver.free(address),
+                };
+            }
             self.modules.iter().for_each(|&module| drop(self.driver.unload_module(module)));
             if !self.pinned.0.is_null() {
                 let _ = self.driver.free_pinned(self.pinned.0);
             }
             if started {
+                // The pool gives its memory back at a wait.
+                let _ = self.driver.synchronize(self.stream);
                 let _ = self.driver.destroy_stream(self.stream);
             }
         }
