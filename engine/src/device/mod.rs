@@ -9,9 +9,7 @@ mod op;
 mod recurrent;
 
 pub use check::{COLUMN_STEP, MAX_PROJECTIONS, check, check_cache, check_matrix, check_state};
-pub use handle::{
-    Bytes, Cache, CacheFormat, CacheShape, Floats, HostMatrix, Matrix, Operand, Vector,
-};
+pub use handle::{Bytes, Cache, CacheFormat, CacheShape, Floats, HostMatrix, Matrix, Operand, Vector};
 pub use op::{Attention, HeadNorm, Op, Projection, Rope, RopeStyle, Span};
 pub use recurrent::{Delta, State, StateShape, TAPS};
 
