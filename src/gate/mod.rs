@@ -1,7 +1,9 @@
 //! Gates: commands whose output must stay what the patches' types promise.
 
 mod bench;
+mod difference;
 pub mod logits;
+mod procedure;
 mod report;
 mod station;
 mod verdict;

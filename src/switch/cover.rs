@@ -45,7 +45,8 @@ impl Problem {
         let guesses = Cell::new(MAX_GUESSES);
         let allowed = !narrowed.contains(&0)
             && self.propagate(&mut narrowed)
-            && self.solvable(narrowed.clone(), 0, &guesses);
+            && (self.plainly_solvable(narrowed.clone())
+                || self.solvable(narrowed.clone(), 0, &guesses));
         if guesses.get() == 0 {
             return Err(Error::invalid(
                 "the switches' `forbid` rules are too tangled to solve",
@@ -83,6 +84,19 @@ impl Problem {
         }
     }
 
+    /// Escapes each rule in the first way that is open. This nearly always works, in one pass.
+    fn plainly_solvable(&self, mut domains: Vec<Levels>) -> bool {
+        self.forbidden.iter().all(|terms| {
+            let escape = terms
+                .iter()
+                .find(|&&(factor, levels)| domains[factor] & !levels != 0);
+            !possible(terms, &domains)
+                || escape
+                    .map(|&(factor, levels)| domains[factor] &= !levels)
+                    .is_some()
+        })
+    }
+
     /// Whether each rule from `first` on can be escaped through one of its terms.
     fn solvable(&self, domains: Vec<Levels>, first: usize, guesses: &Cell<usize>) -> bool {
         let Some(rule) =
@@ -114,11 +128,27 @@ impl Problem {
 
     /// The rows, each with a level for every factor. The same problem always gives the same rows.
     pub fn cover(&self) -> Result<Vec<Vec<usize>>> {
-        let mut pairs = Pairs::new(self)?;
-        // Small problems can afford many tries at each row.
-        let tries =
-            (2_000_000 / (pairs.wanted.len() * (1 + self.forbidden.len()) + 1)).clamp(2, 40);
-        let (mut rows, mut random) = (Vec::new(), Random(1));
+        /// Each row is a run of the engine, so small problems get many tries for a shorter cover.
+        const EFFORT: usize = 200_000;
+        let (pairs, mut random) = (Pairs::new(self)?, Random(1));
+        let tries = (EFFORT / (pairs.wanted.len() + 1)).clamp(4, 64);
+        let per_row = tries.min(8);
+        let covers = (0..tries / per_row).map(|_| self.greedy(pairs.clone(), per_row, &mut random));
+        Ok(covers
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .min_by_key(Vec::len)
+            .expect("there are tries"))
+    }
+
+    /// Adds the best of `tries` rows for each pair that is still wanted.
+    fn greedy(
+        &self,
+        mut pairs: Pairs,
+        tries: usize,
+        random: &mut Random,
+    ) -> Result<Vec<Vec<usize>>> {
+        let mut rows = Vec::new();
         for seed in 0..pairs.wanted.len() {
             if !pairs.wanted[seed] {
                 continue;
@@ -129,7 +159,7 @@ impl Problem {
                 continue;
             }
             let candidates = (0..tries)
-                .map(|_| self.complete(domains.clone(), &pairs, &mut random))
+                .map(|_| self.complete(domains.clone(), &pairs, random))
                 .collect::<Result<Vec<_>>>()?;
             let best = candidates
                 .into_iter()
@@ -190,6 +220,7 @@ fn possible(terms: &[Term], domains: &[Levels]) -> bool {
 }
 
 /// The pairs that no row has met yet. A *slot* is one level of one factor.
+#[derive(Clone)]
 struct Pairs {
     /// Each factor's first slot.
     starts: Vec<usize>,

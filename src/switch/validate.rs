@@ -6,8 +6,9 @@ use super::cover::MAX_LEVELS;
 use super::{Condition, Kind, Switch};
 use crate::manifest::{Fault, Manifest};
 
-/// Pairwise covers grow with the square of this.
-const MAX_SWITCHES: usize = 1000;
+/// The pairs to cover grow with the square of these.
+const MAX_SWITCHES: usize = 500;
+const MAX_VALUES: usize = 2000;
 
 pub fn validate(manifest: &Manifest) -> Result<(), Fault> {
     let (switches, master) = (&manifest.switches, manifest.master_switch.as_deref());
@@ -46,6 +47,17 @@ pub fn validate(manifest: &Manifest) -> Result<(), Fault> {
         conditions
             .try_for_each(|condition| references(condition, switches))
             .map_err(|message| fault(index, "name", message))?;
+    }
+    let mut values = 0;
+    if let Some(index) = switches.iter().position(|switch| {
+        values += switch.levels().len();
+        values > MAX_VALUES
+    }) {
+        return Err(fault(
+            index,
+            "name",
+            format!("a set's switches may have at most {MAX_VALUES} values in all"),
+        ));
     }
     let cycle = |index| {
         fault(

@@ -191,15 +191,18 @@ impl<'t> Cutter<'t> {
     }
 
     /// The end of a statement that declares nothing new and that the grammar cannot read:
-    /// `INSTANTIATE(f16, 64)` or `template struct cache<int>`.
+    /// `INSTANTIATE(f16, 64)`, `template struct cache<int>`, or the rows of an included table.
     fn statement_to_skip(&self, at: usize) -> Option<usize> {
         if self.kept.len() != self.statement {
             return None;
         }
+        let is_data = self
+            .text(at)
+            .starts_with(|first: char| first.is_ascii_digit() || first == '"');
         let at = at + usize::from(self.text(at) == "extern");
         let (name, next) = (self.text(at), self.text(at + 1));
-        if name == "template" && next != "<" {
-            return (at..).find(|&end| matches!(self.text(end), ";" | ""));
+        if is_data || (name == "template" && next != "<") {
+            return (at..).find(|&end| matches!(self.text(end), ";" | "}" | ""));
         }
         let is_macro = next == "("
             && name.contains('_')

@@ -198,6 +198,14 @@ fn comments_layout_and_editors_marks_change_nothing() {
 }
 
 #[test]
+fn a_file_of_data_is_not_parsed() {
+    assert_eq!(
+        between("table.inl", "", &"0x01, 0x2f,\n".repeat(1000)),
+        ["changed, in code that declares nothing"]
+    );
+}
+
+#[test]
 fn deep_nesting_is_reported_and_does_not_overflow() {
     for (path, open) in [("a.cpp", "namespace a {"), ("a.rs", "mod a {")] {
         let found = between(path, "", &(open.repeat(5000) + &"}".repeat(5000)));

@@ -1,0 +1,166 @@
+//! Running one gate's commands: their environment, their inputs, and all that their results depend on.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tempfile::TempDir;
+use walkdir::WalkDir;
+
+use super::verdict::Observation;
+use super::{Bench, Compare, Gate};
+use crate::digest::Sha256;
+use crate::recipe::Variables;
+use crate::switch::{self, Env, fits};
+use crate::trial::{self, Engine, Run};
+use crate::{Result, ResultExt};
+
+/// The exit code by which a command says that it cannot run here, as in Automake and CTest.
+const CANNOT_RUN: i32 = 77;
+
+/// What a program needs to start and to find its devices. Anything else that could change the
+/// output is kept from gates, so that cached results stay true.
+const PASSED: &[&str] = &[
+    "PATH",
+    "HOME",
+    "LD_LIBRARY_PATH",
+    "DYLD_LIBRARY_PATH",
+    "SYSTEMROOT",
+    "SystemRoot",
+    "Path",
+    "TEMP",
+    "TMP",
+    "TMPDIR",
+    "CUDA_*",
+    "NVIDIA_*",
+    "HIP_*",
+    "HSA_*",
+    "ROCM_*",
+    "ROCR_*",
+    "VK_*",
+];
+
+/// A command's output, kept until this is dropped.
+pub struct Product {
+    pub path: PathBuf,
+    _storage: (TempDir, Run),
+}
+
+pub struct Procedure<'b, 'a> {
+    bench: &'b Bench<'a>,
+    gate: &'a Gate,
+    root: &'a Path,
+    env: Env,
+}
+
+impl<'b, 'a> Procedure<'b, 'a> {
+    pub fn new(bench: &'b Bench<'a>, gate: &'a Gate) -> Self {
+        let set = bench.subject.set;
+        let patterns = || {
+            PASSED
+                .iter()
+                .copied()
+                .chain(gate.pass_env.iter().map(String::as_str))
+        };
+        let mut env = trial::environment();
+        env.retain(|name, _| patterns().any(|pattern| fits(pattern, name)));
+        env.retain(|name, _| switch::names(&set.manifest).all(|switch| switch != name));
+        env.extend(gate.env.clone());
+        Self {
+            bench,
+            gate,
+            root: &set.root,
+            env,
+        }
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        Some(Duration::from_secs(self.gate.timeout.into()))
+    }
+
+    /// Makes the inputs. Returns what stands in the way.
+    pub fn prepare(&self) -> Result<Option<String>> {
+        let (words, prepared) = (&*self.gate.prepare, &self.bench.prepared);
+        if !words.is_empty() && !prepared.borrow().contains(words) {
+            let mut command =
+                trial::command(words, Some(&self.bench.engine), Variables::default())?;
+            let failure = match Run::of(command.current_dir(self.root), self.timeout()) {
+                Ok(run) => run.failure()?,
+                Err(error) => Some(error.to_string()),
+            };
+            if let Some(failure) = failure {
+                return Ok(Some(format!("its inputs cannot be prepared: {failure}")));
+            }
+            prepared.borrow_mut().insert(words);
+        }
+        let mut inputs = self.gate.inputs.iter();
+        let missing = inputs.find(|path| !self.root.join(path).exists());
+        Ok(missing.map(|path| format!("the input {} is missing", path.display())))
+    }
+
+    /// Covers all but the row that a result depends on.
+    pub fn digest(&self) -> Result<Sha256> {
+        let Self {
+            bench, gate, env, ..
+        } = self;
+        let mut paths = Vec::new();
+        for input in &gate.inputs {
+            let walk = WalkDir::new(self.root.join(input)).follow_links(true);
+            for entry in walk.sort_by_file_name() {
+                paths.push(entry?.into_path());
+            }
+        }
+        for engine in std::iter::once(&bench.engine).chain(&bench.base) {
+            paths.push(engine.binary.clone());
+            paths.extend(engine.libraries()?);
+            paths.extend(self.named_paths(engine)?);
+        }
+        paths.retain(|path| path.is_file());
+        let files: Result<Vec<_>> = paths.iter().map(|path| bench.digest(path)).collect();
+        let surroundings = (env, bench.subject.base_env(), &bench.hardware);
+        let parts = (env!("CARGO_PKG_VERSION"), gate, surroundings, files?);
+        Ok(Sha256::of(serde_json::to_vec(&parts)?))
+    }
+
+    /// Each word of the commands as a path, and each value of `--option=value`.
+    fn named_paths(&self, engine: &Engine) -> Result<Vec<PathBuf>> {
+        let variables = engine.variables(Variables::default().with("out", ""));
+        let words = variables.expand_all(&[&*self.gate.command, &self.gate.floor].concat())?;
+        let values = words
+            .iter()
+            .filter_map(|word| Some(word.split_once('=')?.1));
+        let names = words.iter().map(String::as_str).chain(values);
+        Ok(names.map(|name| self.root.join(name)).collect())
+    }
+
+    /// Runs `words` with the switches `row`, and gives the output or why there is none.
+    pub fn execute(
+        &self,
+        engine: &Engine,
+        words: &[String],
+        row: &Env,
+    ) -> Result<Result<Product, Observation>> {
+        let folder = tempfile::tempdir()?;
+        let out = folder.path().join("out");
+        let variables = Variables::default().with("out", out.display());
+        let mut command = trial::command(words, Some(engine), variables)?;
+        command.env_clear().envs(&self.env).envs(row);
+        let run = Run::of(command.current_dir(self.root), self.timeout())
+            .context(|| format!("gate {}", self.gate.name))?;
+        let path = if words.iter().any(|word| word.contains("{out}")) {
+            out
+        } else {
+            run.stdout.to_path_buf()
+        };
+        Ok(match run.failure()? {
+            Some(why) if run.code() == Some(CANNOT_RUN) => Err(Observation::CannotRun(why)),
+            Some(why) => Err(Observation::Broken(why)),
+            None if !path.is_file() && self.gate.compare != Compare::Exit => {
+                Err(Observation::Broken("it did not write {out}".into()))
+            }
+            None => Ok(Product {
+                path,
+                _storage: (folder, run),
+            }),
+        })
+    }
+}
