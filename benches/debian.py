@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import tempfile
@@ -39,10 +40,20 @@ class Corpus:
         self.guesses = sum(len(patch["guesses"]) for patch in imported["patches"])
         self.patches = [self.set / "patches" / patch["file"] for patch in imported["patches"]]
         shutil.copy(self.series, self.set / "patches/series")
-        self.touched = {line.split(" ", 2)[2] for line in self.locked_files()}
+        self.for_git = [self.readable_by_git(patch) for patch in self.patches]
+        self.touched = {line.split(" ", 3)[3] for line in self.locked_files()}
 
     def lfpatch(self, *arguments: str | Path) -> str:
         return run(self.set, LFPATCH, *arguments)
+
+    def readable_by_git(self, patch: Path) -> Path:
+        """Git refuses a `---` name that differs from its `diff --git` line's; grub2 has one."""
+        text = patch.read_bytes()
+        mended = re.sub(rb"(?m)^(diff --git a/(\S+) b/\2\nindex .*\n--- a/)\S+", rb"\1\2", text)
+        if mended == text:
+            return patch
+        (self.scratch / patch.name).write_bytes(mended)
+        return self.scratch / patch.name
 
     def locked_files(self) -> list[str]:
         lock = tomllib.loads((self.set / "patches/manifest.lock").read_text())
@@ -72,7 +83,7 @@ class Corpus:
                 raise RuntimeError(f"{found} differs from quilt's")
 
     def git_apply(self, folder: Path) -> None:
-        run(folder, "git", "apply", "--whitespace=nowarn", *self.patches)
+        run(folder, "git", "apply", "--whitespace=nowarn", *self.for_git)
 
 
 def trees(corpus: Corpus, _rounds: int) -> None:
@@ -159,7 +170,9 @@ def one_edit(corpus: Corpus, rounds: int) -> None:
         run(quilted, "quilt", "--quiltrc=-", "push", "-aq")
 
     stamps.update(snapshot())
-    ours = Rival("lock and apply", lambda: (corpus.lfpatch("lock"), corpus.lfpatch("apply", "--out", out)), edit, verify)
+    ours = Rival(
+        "lock and apply", lambda: (corpus.lfpatch("lock"), corpus.lfpatch("apply", "--out", out)), edit, verify
+    )
     race(f"{corpus.name}, one patch edited", rounds, ours, Rival("quilt pop and push", quilt, edit))
     print("  only the changed file got a new mtime")
 
@@ -196,8 +209,8 @@ def check(corpus: Corpus, rounds: int) -> None:
     closures: dict[str, set[str]] = {}
     for entry in entries:
         closures[entry["id"]] = {entry["id"]}.union(*(closures[other] for other in entry.get("context", [])))
-    replays = [corpus.patches] + [
-        [path for entry, path in zip(entries, corpus.patches, strict=True) if entry["id"] in closure]
+    replays = [corpus.for_git] + [
+        [path for entry, path in zip(entries, corpus.for_git, strict=True) if entry["id"] in closure]
         for closure in closures.values()
     ]
     repository = corpus.copy_base("git")
@@ -210,7 +223,12 @@ def check(corpus: Corpus, rounds: int) -> None:
             index.write_bytes(pristine)
             run(repository, "git", "apply", "--cached", "--whitespace=nowarn", *patches)
 
-    race(f"{corpus.name}, check", rounds, Rival("lfpatch", lambda: corpus.lfpatch("check")), Rival("git apply --cached", peer))
+    race(
+        f"{corpus.name}, check",
+        rounds,
+        Rival("lfpatch", lambda: corpus.lfpatch("check")),
+        Rival("git apply --cached", peer),
+    )
     everyone = set(closures)
     for patch, closure in closures.items():
         without = ["--without", ",".join(everyone - closure)] if everyone - closure else []

@@ -69,7 +69,12 @@ def main() -> None:
         series, kept, conflicts = Path(scratch, "series"), 0, 0
         while kept < arguments.patches:
             add_patch(series, files, kept + conflicts, chance)
-            if subprocess.run(["git", "cherry-pick", "series"], cwd=repository, capture_output=True, check=False).returncode == 0:
+            if (
+                subprocess.run(
+                    ["git", "cherry-pick", "series"], cwd=repository, capture_output=True, check=False
+                ).returncode
+                == 0
+            ):
                 kept += 1
                 continue
             conflicts += 1

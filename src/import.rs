@@ -155,7 +155,7 @@ fn without_own_files(root: &Path, mut base: Source) -> Result<Source> {
 #[derive(Debug, Default, PartialEq)]
 pub struct FileName<'a> {
     pub id: Option<&'a str>,
-    /// The first digits of the base's commit.
+    /// The first digits of the base's commit, or a release like `r1`.
     pub base: Option<&'a str>,
     pub name: &'a str,
     pub version: Option<&'a str>,
@@ -181,9 +181,11 @@ impl<'a> FileName<'a> {
             versioned.map_or((rest, None), |(rest, version)| (rest, Some(version)));
         // Only the full convention has a base; elsewhere a word like `802` is a part of the name.
         let is_base = |word: &str| {
-            word.len() >= 3
-                && word.chars().all(|character| character.is_ascii_hexdigit())
-                && word.contains(is_digit)
+            word.contains(is_digit)
+                && (word.chars().all(|character| character.is_ascii_hexdigit()) && word.len() >= 3
+                    || word
+                        .strip_prefix('r')
+                        .is_some_and(|number| number.chars().all(is_digit)))
         };
         let based = rest
             .split_once('-')

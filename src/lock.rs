@@ -61,6 +61,8 @@ pub struct LockedResult {
     /// A digest of which patch files are applied, in what order and with what options.
     pub selection: Sha256,
     pub tree: TreeId,
+    /// Ties `tree` to `files`, which a merge of two locks could otherwise mix.
+    seal: Sha256,
     /// The files that layers and patches touch, one [`Touch`] a line.
     files: String,
 }
@@ -116,22 +118,32 @@ impl LockedRelease {
 
 impl LockedResult {
     pub fn new(os: Vec<Os>, selection: Sha256, tree: TreeId, touches: &[Touch]) -> Self {
+        let files: String = touches.iter().map(|touch| format!("{touch}\n")).collect();
         Self {
             os,
             selection,
             tree,
-            files: touches.iter().map(|touch| format!("{touch}\n")).collect(),
+            seal: seal(tree, &files),
+            files,
         }
     }
 
     pub fn touches(&self) -> Result<Vec<Touch>> {
-        let touches: Result<_> = self.files.lines().map(str::parse).collect();
-        touches.map_err(|error| {
-            error
-                .context(format!("{PATH} is damaged"))
-                .hint("run `lfpatch lock`")
-        })
+        if self.seal != seal(self.tree, &self.files) {
+            return Err(stale(&[
+                "it was edited or merged, and its files do not belong to its tree".into(),
+            ]));
+        }
+        self.files.lines().map(str::parse).collect()
     }
+}
+
+fn seal(tree: TreeId, files: &str) -> Sha256 {
+    Sha256::of(
+        files
+            .lines()
+            .fold(tree.to_string(), |text, line| text + line),
+    )
 }
 
 /// The refusal of a lock that no longer describes the set.

@@ -3,13 +3,13 @@
 //! A journal lists the versions of each file that lfpatch wrote, and the originals are kept
 //! beside it. So a later run can tell its own work from a hand edit, and start from the base.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use super::journal::{Journal, Touch};
 use super::scan::read_link;
 use super::state::{State, state_folder};
 use super::{Stat, Written, sys, would_overwrite};
@@ -18,102 +18,13 @@ use crate::progress::Progress;
 use crate::tree::{File, FileId, Mode, Tree, id_of, path};
 use crate::{Error, Result, files};
 
-const JOURNAL: &str = "journal";
-
-/// A path that patches touch, with its file in the base and in the result.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Touch {
-    pub path: BString,
-    pub before: Option<FileId>,
-    pub after: Option<FileId>,
-}
-
-/// One line: mode and blob id before, mode and blob id after, path.
-impl std::fmt::Display for Touch {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        for side in [self.before, self.after] {
-            match side {
-                Some(FileId { mode, blob }) => write!(f, "{}:{blob} ", mode.octal())?,
-                None => f.write_str("- ")?,
-            }
-        }
-        f.write_str(&path::quote(&self.path))
-    }
-}
-
-impl std::str::FromStr for Touch {
-    type Err = Error;
-
-    fn from_str(line: &str) -> Result<Self> {
-        let damaged = || Error::invalid(format!("`{line}` does not describe a file"));
-        let mut fields = line.splitn(3, ' ');
-        let mut side = || match fields.next().ok_or_else(damaged)? {
-            "-" => Ok(None),
-            field => {
-                let (mode, blob) = field.split_once(':').ok_or_else(damaged)?;
-                let mode = u32::from_str_radix(mode, 8).ok().and_then(Mode::from_bits);
-                Ok::<_, Error>(Some(FileId {
-                    mode: mode.ok_or_else(damaged)?,
-                    blob: blob.parse()?,
-                }))
-            }
-        };
-        let (before, after) = (side()?, side()?);
-        let name = fields.next().ok_or_else(damaged)?.as_bytes();
-        let path = path::normalize(
-            path::unquote(name)
-                .as_ref()
-                .map_or(name, |quoted| &quoted.0),
-        )?;
-        Ok(Self {
-            path,
-            before,
-            after,
-        })
-    }
-}
-
-/// The base that was patched, and for each path every version that may be ours.
-#[derive(Default)]
-struct Journal {
-    base: Option<TreeId>,
-    touches: BTreeMap<BString, Vec<Touch>>,
-}
-
-impl Journal {
-    /// A damaged line is passed over, which at worst makes our own work look like a hand edit.
-    fn load(state: &Path) -> Result<Self> {
-        let text =
-            files::optional(fs_err::read_to_string(state.join(JOURNAL)))?.unwrap_or_default();
-        let mut lines = text.lines();
-        let mut journal = Self {
-            base: lines.next().and_then(|line| line.parse().ok()),
-            ..Self::default()
-        };
-        for touch in lines.filter_map(|line| line.parse::<Touch>().ok()) {
-            journal
-                .touches
-                .entry(touch.path.clone())
-                .or_default()
-                .push(touch);
-        }
-        Ok(journal)
-    }
-
-    fn wrote(&self, path: &BString, found: Option<FileId>) -> bool {
-        self.touches
-            .get(path)
-            .is_some_and(|versions| versions.iter().any(|touch| touch.after == found))
-    }
-}
-
 /// Where the base's version of `path` is kept while the folder holds a patched one.
 fn backup(state: &Path, path: &[u8]) -> PathBuf {
     state.join(ObjectId::of_blob(path).to_string())
 }
 
 fn read_backup(state: &Path, path: &[u8], wanted: FileId) -> Result<Option<File>> {
-    let file = Found::at(&backup(state, path), Some(wanted))?.file;
+    let file = read(&backup(state, path), Some(wanted))?.1;
     Ok(file
         .filter(|file| file.blob.known_id() == Some(wanted.blob))
         .map(|file| File {
@@ -141,59 +52,81 @@ pub fn undo_in_place(folder: &Path, tree: &mut Tree) -> Result<usize> {
 }
 
 /// What stands at a path.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Found {
-    file: Option<File>,
     id: Option<FileId>,
     permissions: Option<u32>,
     is_folder: bool,
 }
 
-impl Found {
-    fn at(path: &Path, expected: Option<FileId>) -> Result<Self> {
-        let Some(metadata) = files::optional(fs_err::symlink_metadata(path))? else {
-            return Ok(Self::default());
-        };
-        let file = match sys::mode(&metadata, expected.map(|id| id.mode)) {
-            _ if metadata.is_dir() => {
-                return Ok(Self {
-                    is_folder: true,
-                    ..Self::default()
-                });
-            }
-            Some(Mode::Symlink) => read_link(path)?,
-            Some(mode) => File::new(
-                mode,
-                Stat::of(&metadata).read(fs_err::File::open(path)?.file_mut())?,
-            ),
-            None => return Err(Error::invalid(format!("{} is not a file", path.display()))),
-        };
-        Ok(Self {
-            id: Some(file.id()?),
-            file: Some(file),
-            permissions: sys::permissions(&metadata),
-            is_folder: false,
-        })
+fn read(path: &Path, expected: Option<FileId>) -> Result<(Found, Option<File>)> {
+    let Some(metadata) = files::optional(fs_err::symlink_metadata(path))? else {
+        return Ok(Default::default());
+    };
+    let mut found = Found {
+        id: None,
+        permissions: sys::permissions(&metadata),
+        is_folder: metadata.is_dir(),
+    };
+    let file = match sys::mode(&metadata, expected.map(|id| id.mode)) {
+        _ if found.is_folder => return Ok((found, None)),
+        Some(Mode::Symlink) => read_link(path)?,
+        Some(mode) => File::new(
+            mode,
+            Stat::of(&metadata).read(fs_err::File::open(path)?.file_mut())?,
+        ),
+        None => return Err(Error::invalid(format!("{} is not a file", path.display()))),
+    };
+    found.id = Some(file.id()?);
+    Ok((found, Some(file)))
+}
+
+/// Makes the patched files, a few at a time. Each group is read, patched and written aside in one
+/// go, so groups run in parallel, and the memory is used again while it is still in the cache.
+pub trait Patcher: Sync {
+    /// Paths with the same number must be patched together.
+    fn group(&self, path: &BString) -> Option<usize>;
+
+    /// Turns the base's files of a group into the result's.
+    fn patch(&self, group: Option<usize>, originals: Tree) -> Result<Tree>;
+}
+
+/// A result that is complete already.
+impl Patcher for Tree {
+    fn group(&self, _: &BString) -> Option<usize> {
+        None
+    }
+
+    fn patch(&self, _: Option<usize>, _: Tree) -> Result<Tree> {
+        Ok(self.clone())
     }
 }
 
 /// A folder that is being patched in place.
-pub struct InPlace {
+pub struct InPlace<'a> {
     state: State,
     journal: Journal,
     base: TreeId,
-    files: Vec<(Touch, Found)>,
+    load_base: &'a (dyn Fn() -> Result<Tree> + Sync),
+    touches: Vec<Touch>,
+    obstacles: FxHashMap<BString, &'static str>,
 }
 
-impl InPlace {
-    /// Reads the files in `touches`, and those that earlier runs changed, and makes sure that each
-    /// is the base's or ours. `load_base` is called only if the base has moved since those runs.
-    pub fn inspect(
+/// A group's files as they were found.
+struct Prepared<'t> {
+    files: Vec<(&'t Touch, Found)>,
+    /// False if an original is neither in the folder nor among the backups.
+    ready: bool,
+}
+
+impl<'a> InPlace<'a> {
+    /// Takes on `touches`, and the files that earlier runs changed and that must now go back.
+    /// `load_base` is called only if the folder and the backups do not suffice.
+    pub fn open(
         folder: &Path,
         base: TreeId,
         mut touches: Vec<Touch>,
-        load_base: &dyn Fn() -> Result<Tree>,
-        force: bool,
+        load_base: &'a (dyn Fn() -> Result<Tree> + Sync),
         progress: &dyn Progress,
     ) -> Result<Self> {
         let state = State::open(folder, progress)?;
@@ -210,76 +143,144 @@ impl InPlace {
                 } else {
                     id_of(load_base()?.get(path))?
                 };
-                touches.push(Touch {
-                    path: path.clone(),
-                    before,
-                    after: before,
-                });
+                touches.push(Touch::by_id(path.clone(), before, before));
             }
         }
         let obstacles = obstacles(&state.folder, &touches)?;
-        let read = |touch: Touch| {
-            let found =
-                match parents(&touch.path).any(|parent| obstacles.contains_key(parent.as_bstr())) {
-                    true => Found::default(),
-                    false => Found::at(
-                        &path::on_disk(&state.folder, &touch.path),
-                        touch.before.or(touch.after),
-                    )?,
-                };
-            Ok((touch, found))
-        };
-        let files = touches.into_par_iter().map(read).collect::<Result<_>>()?;
-        let this = Self {
+        Ok(Self {
             state,
             journal,
             base,
-            files,
-        };
-        this.refuse_obstacles(&obstacles)?;
-        let foreign: Vec<_> = this
-            .files
-            .iter()
-            .filter_map(|(touch, found)| this.describe_foreign(touch, found))
-            .collect();
-        if !force && !foreign.is_empty() {
-            return Err(would_overwrite(folder, "holds files that are neither the locked base's nor lfpatch's", &foreign)
-                .hint("check out the locked base there, or move the pin with `lfpatch rebase`; --force overwrites these files"));
-        }
-        Ok(this)
+            load_base,
+            touches,
+            obstacles,
+        })
     }
 
-    fn describe_foreign(&self, touch: &Touch, found: &Found) -> Option<String> {
-        let why = match (found.id, touch.before) {
-            (id, before)
-                if id == before || id == touch.after || self.journal.wrote(&touch.path, id) =>
-            {
-                return None;
+    /// Gives every touched path its result. Unless `force` is set, each must hold the base's file or ours.
+    pub fn write(&self, patcher: &dyn Patcher, force: bool) -> Result<Written> {
+        let mut touches: Vec<_> = self
+            .touches
+            .iter()
+            .map(|touch| (patcher.group(&touch.path), touch))
+            .collect();
+        touches.sort_by_key(|(group, _)| *group);
+        let groups: Vec<_> = touches
+            .chunk_by(|a, b| a.0.is_some() && a.0 == b.0)
+            .collect();
+        let mut prepared = groups
+            .par_iter()
+            .with_max_len(8)
+            .map(|group| self.prepare(group, patcher, None))
+            .collect::<Result<Vec<_>>>()?;
+        if !force {
+            self.refuse_foreign(&prepared)?;
+        }
+        for (group, prepared) in groups
+            .iter()
+            .zip(&mut prepared)
+            .filter(|(_, prepared)| !prepared.ready)
+        {
+            *prepared = self.prepare(group, patcher, Some(&(self.load_base)()?))?;
+        }
+        let files: Vec<_> = prepared
+            .into_iter()
+            .flat_map(|prepared| prepared.files)
+            .collect();
+        self.refuse_obstacles(&files)?;
+        self.commit(&files)
+    }
+
+    fn prepare<'t>(
+        &self,
+        group: &[(Option<usize>, &'t Touch)],
+        patcher: &dyn Patcher,
+        base: Option<&Tree>,
+    ) -> Result<Prepared<'t>> {
+        let (mut files, mut contents) = (Vec::new(), Vec::new());
+        for (_, touch) in group {
+            let blocked =
+                parents(&touch.path).any(|parent| self.obstacles.contains_key(parent.as_bstr()));
+            let (found, file) = if blocked {
+                Default::default()
+            } else {
+                read(&self.on_disk(&touch.path), touch.before.or(touch.after))?
+            };
+            files.push((*touch, found));
+            contents.push(file);
+        }
+        if files.iter().all(|(touch, found)| found.id == touch.after) {
+            return Ok(Prepared { files, ready: true });
+        }
+        let mut originals = Tree::default();
+        for ((touch, found), file) in files.iter().zip(contents) {
+            let Some(before) = touch.before else { continue };
+            let file = if found.id == touch.before {
+                file
+            } else {
+                read_backup(&self.state.path, &touch.path, before)?
+            };
+            match file.or_else(|| base?.get(&touch.path).cloned()) {
+                Some(file) => originals.insert(&touch.path, file)?,
+                None if base.is_none() => {
+                    return Ok(Prepared {
+                        files,
+                        ready: false,
+                    });
+                }
+                None => {
+                    return Err(crate::lock::stale(&[format!(
+                        "the base has no {}",
+                        touch.path
+                    )]));
+                }
             }
-            (None, _) => "is missing".into(),
-            (Some(_), None) => "is not in the base".into(),
-            (Some(found), Some(base)) if found.blob == base.blob => format!(
-                "has mode {}, and in the base {}",
-                found.mode.octal(),
-                base.mode.octal()
-            ),
-            (Some(found), Some(base)) => format!(
-                "is blob {}, and in the base {}",
-                found.blob.short(),
-                base.blob.short()
-            ),
+        }
+        let result = patcher.patch(group[0].0, originals)?;
+        files
+            .iter()
+            .try_for_each(|(touch, found)| self.stage(touch, *found, result.get(&touch.path)))?;
+        Ok(Prepared { files, ready: true })
+    }
+
+    fn refuse_foreign(&self, prepared: &[Prepared<'_>]) -> Result<()> {
+        let describe = |(touch, found): &(&Touch, Found)| {
+            let why = match (found.id, touch.before) {
+                (id, before)
+                    if id == before || id == touch.after || self.journal.wrote(&touch.path, id) =>
+                {
+                    return None;
+                }
+                (None, _) => "is missing".into(),
+                (Some(_), None) => "is not in the base".into(),
+                (Some(found), Some(base)) if found.blob == base.blob => format!(
+                    "has mode {}, and in the base {}",
+                    found.mode.octal(),
+                    base.mode.octal()
+                ),
+                (Some(found), Some(base)) => format!(
+                    "is blob {}, and in the base {}",
+                    found.blob.short(),
+                    base.blob.short()
+                ),
+            };
+            Some(format!("{} {why}", touch.path))
         };
-        Some(format!("{} {why}", touch.path))
+        match &prepared.iter().flat_map(|prepared| &prepared.files).filter_map(describe).collect::<Vec<_>>()[..] {
+            [] => Ok(()),
+            foreign => Err(would_overwrite(&self.state.folder, "holds files that are neither the locked base's nor lfpatch's", foreign)
+                .hint("check out the locked base there, or move the pin with `lfpatch rebase`; --force overwrites these files")),
+        }
     }
 
     /// A file can be written only if all that is in its way is due to be removed.
-    fn refuse_obstacles(&self, obstacles: &FxHashMap<BString, &str>) -> Result<()> {
+    fn refuse_obstacles(&self, files: &[(&Touch, Found)]) -> Result<()> {
         let goes = |path: &[u8]| {
-            self.files
+            self.touches
                 .iter()
-                .any(|(touch, _)| touch.path == path && touch.after.is_none())
+                .any(|touch| touch.path == path && touch.after.is_none())
         };
-        for (touch, found) in self.files.iter().filter(|(touch, _)| touch.after.is_some()) {
+        for (touch, found) in files.iter().filter(|(touch, _)| touch.after.is_some()) {
             let blocked = |obstacle: &[u8], what: &str| {
                 Err(Error::invalid(format!(
                     "cannot write {}: {} is {what}",
@@ -288,16 +289,19 @@ impl InPlace {
                 )))
             };
             for parent in parents(&touch.path) {
-                if let Some(what) = obstacles.get(parent.as_bstr()).filter(|_| !goes(parent)) {
+                if let Some(what) = self
+                    .obstacles
+                    .get(parent.as_bstr())
+                    .filter(|_| !goes(parent))
+                {
                     return blocked(parent, what);
                 }
             }
             if found.is_folder {
-                let content = super::scan(
-                    &path::on_disk(&self.state.folder, &touch.path),
-                    &Default::default(),
-                    &|_, _| Ok(true),
-                )?;
+                let content =
+                    super::scan(&self.on_disk(&touch.path), &Default::default(), &|_, _| {
+                        Ok(true)
+                    })?;
                 if !content
                     .files()
                     .iter()
@@ -310,55 +314,29 @@ impl InPlace {
         Ok(())
     }
 
-    pub fn is_done(&self) -> bool {
-        self.files
+    fn commit(&self, files: &[(&Touch, Found)]) -> Result<Written> {
+        let changes = files
             .iter()
-            .all(|(touch, found)| found.id == touch.after)
-    }
-
-    /// The base, cut down to the touched files: from the folder, the backups, or else `load_base`.
-    pub fn originals(&self, load_base: &dyn Fn() -> Result<Tree>) -> Result<Tree> {
-        let mut tree = Tree::default();
-        for (touch, found) in &self.files {
-            let Some(before) = touch.before else { continue };
-            let mut file = if found.id == touch.before {
-                found.file.clone()
-            } else {
-                read_backup(&self.state.path, &touch.path, before)?
-            };
-            if file.is_none() {
-                file = load_base()?.get(&touch.path).cloned();
-            }
-            tree.update([(&touch.path, file)])?;
+            .filter(|(touch, found)| found.id != touch.after);
+        let (arrivals, removals): (Vec<_>, Vec<_>) =
+            changes.partition(|(touch, _)| touch.after.is_some());
+        if !(arrivals.is_empty() && removals.is_empty()) {
+            self.journal.save(
+                &self.state.path,
+                self.base,
+                files.iter().map(|(touch, found)| (*touch, found.id)),
+            )?;
         }
-        Ok(tree)
-    }
-
-    /// Gives every touched path the file that it has in `result`.
-    pub fn write(&self, result: &Tree) -> Result<Written> {
-        let changes: Vec<_> = self
-            .files
-            .iter()
-            .filter(|(touch, found)| found.id != touch.after)
-            .collect();
-        // Creating files in one folder is serial anyway, so the ids are checked meanwhile.
-        let (checked, staged) = rayon::join(
-            || self.verify(result),
-            || {
-                changes
-                    .iter()
-                    .try_for_each(|(touch, found)| self.stage(touch, found, result))
-            },
-        );
-        checked.and(staged)?;
-        self.save_journal()?;
-        let (arrivals, removals): (Vec<_>, Vec<_>) = changes
-            .into_iter()
-            .partition(|(touch, _)| touch.after.is_some());
         removals
             .iter()
-            .try_for_each(|(touch, found)| self.remove(touch, found))?;
-        for (touch, _) in self.files.iter().filter(|(touch, _)| touch.after.is_none()) {
+            .try_for_each(|(touch, found)| self.remove(touch, *found))?;
+        for touch in self.touches.iter().filter(|touch| {
+            touch.after.is_none()
+                && self
+                    .obstacles
+                    .keys()
+                    .all(|obstacle| parents(&touch.path).all(|parent| parent != *obstacle))
+        }) {
             // Stops at the first folder that still holds something.
             let _ = parents(&touch.path).rev().try_for_each(|parent| {
                 files::optional(std::fs::remove_dir(self.on_disk(parent))).map(drop)
@@ -366,7 +344,7 @@ impl InPlace {
         }
         arrivals
             .iter()
-            .try_for_each(|(touch, found)| self.place(touch, found))?;
+            .try_for_each(|(touch, found)| self.place(touch, *found))?;
         let added = arrivals
             .iter()
             .filter(|(_, found)| found.id.is_none())
@@ -379,46 +357,13 @@ impl InPlace {
         })
     }
 
-    fn verify(&self, result: &Tree) -> Result<()> {
-        self.files.par_iter().try_for_each(|(touch, _)| {
-            match id_of(result.get(&touch.path))? == touch.after {
-                true => Ok(()),
-                false => Err(crate::lock::stale(&[format!(
-                    "the patches give another {} than the lock records",
-                    touch.path
-                )])),
-            }
-        })
-    }
-
-    fn save_journal(&self) -> Result<()> {
-        use std::fmt::Write;
-        let mut text = format!("{}\n", self.base);
-        for (touch, found) in &self.files {
-            let earlier = Touch {
-                after: found.id,
-                ..touch.clone()
-            };
-            let earlier = (found.id != touch.after && self.journal.wrote(&touch.path, found.id))
-                .then_some(&earlier);
-            for version in [Some(touch), earlier]
-                .into_iter()
-                .flatten()
-                .filter(|version| version.before != version.after)
-            {
-                writeln!(text, "{version}").expect("a string takes any text");
-            }
-        }
-        files::replace(&self.state.path.join(JOURNAL), text.as_bytes())
-    }
-
     fn on_disk(&self, path: &[u8]) -> PathBuf {
         path::on_disk(&self.state.folder, path)
     }
 
     /// A new file is staged under the backup's name if it replaces the original: swapping the
     /// two then makes the backup, at no cost.
-    fn staging(&self, touch: &Touch, found: &Found) -> PathBuf {
+    fn staging(&self, touch: &Touch, found: Found) -> PathBuf {
         let backup = backup(&self.state.path, &touch.path);
         if found.id == touch.before {
             backup
@@ -427,8 +372,15 @@ impl InPlace {
         }
     }
 
-    fn stage(&self, touch: &Touch, found: &Found, result: &Tree) -> Result<()> {
-        let Some(file) = result.get(&touch.path) else {
+    /// Checks the result's file against the lock, and writes it aside if the folder needs it.
+    fn stage(&self, touch: &Touch, found: Found, file: Option<&File>) -> Result<()> {
+        if !touch.is_result(file)? {
+            return Err(crate::lock::stale(&[format!(
+                "the patches give another {} than the lock records",
+                touch.path
+            )]));
+        }
+        let Some(file) = file.filter(|_| found.id != touch.after) else {
             return Ok(());
         };
         let staged = self.staging(touch, found);
@@ -437,7 +389,7 @@ impl InPlace {
         create().or_else(|error| std::fs::remove_file(&staged).map_or(Err(error), |()| create()))
     }
 
-    fn remove(&self, touch: &Touch, found: &Found) -> Result<()> {
+    fn remove(&self, touch: &Touch, found: Found) -> Result<()> {
         match found.id == touch.before {
             true => Ok(fs_err::rename(
                 self.on_disk(&touch.path),
@@ -447,9 +399,10 @@ impl InPlace {
         }
     }
 
-    fn place(&self, touch: &Touch, found: &Found) -> Result<()> {
+    fn place(&self, touch: &Touch, found: Found) -> Result<()> {
         let (staged, target) = (self.staging(touch, found), self.on_disk(&touch.path));
-        let Some(old) = &found.file else {
+        let is_original = found.id == touch.before;
+        if found.id.is_none() {
             if found.is_folder {
                 files::optional(fs_err::remove_dir_all(&target))?;
             }
@@ -457,13 +410,20 @@ impl InPlace {
                 fs_err::create_dir_all(target.parent().unwrap_or(&self.state.folder))?;
                 fs_err::rename(&staged, &target)?;
             }
-            return Ok(());
-        };
-        match (sys::swap(&staged, &target)?, found.id == touch.before) {
-            (true, false) => Ok(fs_err::remove_file(&staged)?),
-            (false, true) => sys::create(&staged, old, found.permissions).map(drop),
-            _ => Ok(()),
+        } else if !sys::swap(&staged, &target) {
+            let original = if is_original {
+                read(&target, touch.before)?.1
+            } else {
+                None
+            };
+            fs_err::rename(&staged, &target)?;
+            original
+                .map(|file| sys::create(&staged, &file, found.permissions))
+                .transpose()?;
+        } else if !is_original {
+            fs_err::remove_file(&staged)?;
         }
+        Ok(())
     }
 }
 

@@ -5,13 +5,15 @@
 
 mod in_place;
 mod index;
+mod journal;
 mod out;
 mod scan;
 mod state;
 mod sys;
 
-pub use in_place::{InPlace, Touch, undo_in_place};
+pub use in_place::{InPlace, Patcher, undo_in_place};
 pub use index::{Index, Record, Stat};
+pub use journal::Touch;
 pub use out::{hand_edits, read_back, write};
 pub use scan::{Filter, scan, scan_cached};
 pub use state::state_folder;

@@ -342,9 +342,7 @@ impl Steps<'_> {
         let mut moved = rustc_hash::FxHashMap::default();
         for (number, arrival) in self.arrivals.iter().enumerate() {
             let (staged, target) = (scratch.join(number.to_string()), on_disk(&arrival.path));
-            if arrival.replaces {
-                sys::swap(&staged, &target)?;
-            } else {
+            if !(arrival.replaces && sys::swap(&staged, &target)) {
                 fs_err::rename(&staged, &target)?;
             }
             // Moving a file changes its looks; moving its folder does not.

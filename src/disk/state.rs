@@ -7,6 +7,9 @@ use crate::files::{self, Guard};
 use crate::progress::Progress;
 use crate::{Result, ResultExt};
 
+/// Hides the state from git, and is also the file that runs lock.
+const HIDER: &str = ".gitignore";
+
 /// Whether `name` is one of lfpatch's own folders, which are never a part of a tree.
 pub fn is_state_folder(name: &[u8]) -> bool {
     name.starts_with(b".") && name.ends_with(b".lfpatch")
@@ -53,7 +56,7 @@ impl State {
             None => create(&folder, &places)?,
         };
         Ok(Self {
-            _guard: Guard::acquire(&path.join("lock"), progress)?,
+            _guard: Guard::acquire(&path.join(HIDER), progress)?,
             folder,
             path,
         })
@@ -76,8 +79,12 @@ fn create(folder: &Path, [in_git, beside, inside]: &[PathBuf; 3]) -> Result<Path
             && std::fs::create_dir_all(place).is_ok()
     };
     let path = [in_git, beside].into_iter().find(usable).unwrap_or(inside);
-    let hide =
-        std::fs::create_dir_all(path).and_then(|()| std::fs::write(path.join(".gitignore"), "*\n"));
+    let hide = if path == inside {
+        std::fs::create_dir_all(path)
+    } else {
+        Ok(())
+    };
+    let hide = hide.and_then(|()| std::fs::write(path.join(HIDER), "*\n"));
     hide.context(|| format!("cannot write in {}", folder.display()))?;
     Ok(path.clone())
 }

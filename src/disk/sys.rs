@@ -30,19 +30,18 @@ pub fn create(path: &Path, file: &tree::File, like: Option<u32>) -> Result<Optio
     create().context(|| format!("cannot write {}", path.display()))
 }
 
-/// Moves `staged` to `target`, which exists, in one step. The old file ends up at `staged`
-/// where the system can swap the two, and is gone otherwise; the result says which.
+/// Exchanges two files in one step, if the system can.
 ///
-/// Swapping is much the faster: ext4 writes a file out at once if it is renamed over another.
-pub fn swap(staged: &Path, target: &Path) -> io::Result<bool> {
-    #[cfg(any(target_os = "linux", target_os = "macos"))]
-    {
-        use rustix::fs::{CWD, RenameFlags, renameat_with};
-        if renameat_with(CWD, staged, CWD, target, RenameFlags::EXCHANGE).is_ok() {
-            return Ok(true);
-        }
-    }
-    fs_err::rename(staged, target).map(|()| false)
+/// This is much faster than a rename: ext4 writes a file out at once if it is renamed over another.
+#[cfg(any(target_os = "linux", target_os = "macos"))]
+pub fn swap(a: &Path, b: &Path) -> bool {
+    use rustix::fs::{CWD, RenameFlags, renameat_with};
+    renameat_with(CWD, a, CWD, b, RenameFlags::EXCHANGE).is_ok()
+}
+
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+pub fn swap(_: &Path, _: &Path) -> bool {
+    false
 }
 
 #[cfg(unix)]

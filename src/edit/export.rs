@@ -4,7 +4,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use toml_edit::{Table, value};
 
-use super::{Entry, FOLDER, Record, message, naming, no_work_tree, settle, stopped_by_conflict};
+use super::{
+    Begun, Entry, FOLDER, Record, message, naming, no_work_tree, settle, stopped_by_conflict,
+};
 use crate::digest::{ObjectId, TreeId};
 use crate::git::{Commit, WorkTree};
 use crate::manifest::edit::put;
@@ -69,7 +71,7 @@ pub fn export(set: &Set, options: &ExportOptions) -> Result<Exported> {
     let record = Record::load(&path)?.ok_or_else(no_work_tree)?;
     let work = WorkTree::open(&path)?;
     let untracked = settle(&work, &record)?;
-    let commits = squashed_commits(&work, record.base)?;
+    let commits = complete_new(squashed_commits(&work, record.base)?, &record.begun)?;
     let selection = Selection::unchecked(&set.manifest, &record.request)?;
     let candidates = candidates(set, &selection, &record, &commits, options.force)?;
     let attempt = |confine_new| {
@@ -152,24 +154,32 @@ fn squashed_commits(work: &WorkTree, base: ObjectId) -> Result<Vec<(ObjectId, Co
             id.short()
         ))
         .hint("fold it in with `git rebase -i base`")),
-        None => fold_placeholders(commits),
+        None => Ok(commits),
     }
 }
 
-/// After `lfpatch new`, a plain `git commit` fills the patch as well as an amend does: it takes
-/// over the empty commit's trailers.
-pub(super) fn fold_placeholders(
+/// Gives the commits that `new` began their trailers back, if a new message dropped them. A plain
+/// commit after such an empty one fills the patch as well as an amend does, and takes its place.
+pub(super) fn complete_new(
     commits: Vec<(ObjectId, Commit)>,
+    begun: &[Begun],
 ) -> Result<Vec<(ObjectId, Commit)>> {
     let mut folded: Vec<(ObjectId, Commit)> = Vec::new();
     for (id, mut commit) in commits {
+        if let Some(begun) = begun
+            .iter()
+            .find(|begun| begun.seconds == commit.author.seconds)
+            && message::trailer(&commit.message, message::ID).is_none()
+        {
+            commit.message += &message::new_trailers(&begun.id, &begun.name);
+        }
         if let [.., (_, parent), (_, last)] = &folded[..]
             && let Some(name) = message::trailer(&last.message, message::NAME)
             && message::trailer(&commit.message, message::ID).is_none()
             && last.tree.id()? == parent.tree.id()?
         {
             let patch = message::trailer(&last.message, message::ID).unwrap_or_default();
-            commit.message += &format!("\n{}{patch}\n{}{name}\n", message::ID, message::NAME);
+            commit.message += &message::new_trailers(patch, name);
             folded.pop();
         }
         folded.push((id, commit));

@@ -18,6 +18,11 @@ pub fn trailer<'a>(message: &'a str, key: &str) -> Option<&'a str> {
         .map(str::trim)
 }
 
+/// The end of a new patch's message.
+pub fn new_trailers(id: &str, name: &str) -> String {
+    format!("\n{ID}{id}\n{NAME}{name}\n")
+}
+
 fn own_lines(message: &str) -> impl Iterator<Item = &str> {
     message
         .lines()

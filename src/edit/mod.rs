@@ -30,6 +30,8 @@ struct Record {
     base: ObjectId,
     head: ObjectId,
     entries: Vec<Entry>,
+    /// The patches that `new` began.
+    begun: Vec<Begun>,
     /// Whether the rebase in progress, if any, is the one that `edit ID` began.
     stopped: bool,
 }
@@ -42,6 +44,14 @@ struct Entry {
     /// The commit's author time, which outlives a new message that drops the trailer.
     seconds: i64,
     message: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Begun {
+    id: String,
+    name: String,
+    /// As in [`Entry`].
+    seconds: i64,
 }
 
 impl Record {
@@ -169,6 +179,7 @@ fn check_out(
             base: work.base()?,
             head: work.head()?,
             entries,
+            begun: Vec::new(),
             stopped: false,
         };
         record.save(&work.folder).map(|()| record)
@@ -257,7 +268,7 @@ fn commits(
 fn stop_at(work: &WorkTree, record: &mut Record, id: &str) -> Result<()> {
     settle(work, record)?;
     let commits = work.commits(record.base)?;
-    let filled = export::fold_placeholders(commits.clone())?;
+    let filled = export::complete_new(commits.clone(), &record.begun)?;
     let owners = export::identify(&filled[1..], &record.entries);
     let position = owners
         .iter()
@@ -345,30 +356,54 @@ pub fn new(
     let continued = *request == Request::default() && unexported_work(set)?.is_some();
     let reused = continued || open(set, request, None)?.reused;
     let _guard = set.claim_work_folder()?;
-    let record = Record::load(&path)?.ok_or_else(no_work_tree)?;
+    let mut record = Record::load(&path)?.ok_or_else(no_work_tree)?;
     let work = WorkTree::open(&path)?;
     let commits = work.commits(record.base)?;
     let in_work = commits
         .iter()
         .filter_map(|(_, commit)| message::trailer(&commit.message, message::ID));
+    let has_time = |seconds| {
+        commits
+            .iter()
+            .any(|(_, commit)| commit.author.seconds == seconds)
+    };
+    let renamed = record
+        .begun
+        .iter()
+        .filter(|begun| has_time(begun.seconds))
+        .map(|begun| &*begun.id);
     let taken: Vec<&str> = set
         .manifest
         .patches
         .iter()
         .map(|patch| &*patch.id)
         .chain(in_work)
+        .chain(renamed)
         .collect();
     let id = id.map_or_else(|| naming::next_id(&taken), Into::into);
     if taken.contains(&&*id) {
         return Err(Error::invalid(format!("there is a patch {id} already"))
             .hint(format!("change it with `lfpatch edit {id}`")));
     }
-    work.commit_empty(&format!(
-        "{}\n\n{}{id}\n{}{name}\n",
-        summary.unwrap_or(name),
-        message::ID,
-        message::NAME
-    ))?;
+    // A time that no other commit has, nor any that the user makes from now on.
+    let seconds = (0..jiff::Timestamp::now().as_second())
+        .rfind(|seconds| !has_time(*seconds))
+        .unwrap_or_default();
+    record.begun.retain(|begun| begun.id != id);
+    record.begun.push(Begun {
+        id: id.clone(),
+        name: name.into(),
+        seconds,
+    });
+    record.save(&path)?;
+    work.commit_empty(
+        &format!(
+            "{}\n{}",
+            summary.unwrap_or(name),
+            message::new_trailers(&id, name)
+        ),
+        seconds,
+    )?;
     Ok(Opened {
         path,
         release: record.request.release.unwrap_or_default(),

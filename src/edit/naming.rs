@@ -1,6 +1,6 @@
 //! Ids, versions and file names for new patches: `NNNN-<base>-<name>-v<version>.patch`.
 
-use crate::selection::Selection;
+use crate::selection::{Selection, slug};
 use crate::set::Set;
 use crate::{Error, Result};
 
@@ -52,31 +52,11 @@ pub fn with_version(file: &str, old: Option<&str>, new: &str) -> String {
     format!("{stem}-v{new}.{extension}")
 }
 
-/// The start of the base's commit. Any other base gets the word that the last patch has, or
-/// else the start of its tree id.
+/// The start of the base's commit or, where the base is not a commit, the release's name.
 pub fn base_word(set: &Set, selection: &Selection<'_>) -> Result<String> {
-    let pin = set
+    let release = &selection.release.name;
+    let commit = set
         .lock_if_any()?
-        .and_then(|lock| lock.release(&selection.release.name))
-        .map(|locked| &locked.base);
-    let in_use = selection.patches.iter().rev().find_map(|selected| {
-        let name = selected
-            .variant
-            .file
-            .rsplit('/')
-            .next()?
-            .strip_prefix(&format!("{}-", selected.patch.id))?;
-        Some(
-            name.split_once(&format!("-{}-v", selected.patch.name.as_ref()?))?
-                .0
-                .to_owned(),
-        )
-    });
-    let start = |id: crate::digest::ObjectId| format!("{:.3}", id.short());
-    let word = pin
-        .and_then(|pin| pin.commit)
-        .map(start)
-        .or(in_use)
-        .or(pin.map(|pin| start(pin.tree)));
-    Ok(word.unwrap_or_else(|| "000".into()))
+        .and_then(|lock| lock.release(release)?.base.commit);
+    Ok(commit.map_or_else(|| slug(release), |commit| format!("{commit:.3}")))
 }

@@ -242,13 +242,15 @@ impl WorkTree {
     }
 
     /// Adds a commit that changes nothing, in the user's name.
-    pub fn commit_empty(&self, message: &str) -> Result<()> {
+    pub fn commit_empty(&self, message: &str, author_seconds: i64) -> Result<()> {
+        let date = format!("--date=@{author_seconds} +0000");
         let commit = [
             "commit",
             "--quiet",
             "--allow-empty",
             "--only",
             "--no-verify",
+            &date,
             "--message",
             message,
         ];

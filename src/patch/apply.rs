@@ -55,6 +55,16 @@ pub struct Outcome {
 impl Diff {
     /// Applies the patch. After an error, `tree` may hold a part of it.
     pub fn apply(&self, tree: &mut Tree, guesses: Guesses<'_>) -> Result<Outcome> {
+        self.apply_sections(tree, guesses, &(0..self.sections.len()).collect::<Vec<_>>())
+    }
+
+    /// Applies the sections with these indices, which must be all that share any of their paths.
+    pub fn apply_sections(
+        &self,
+        tree: &mut Tree,
+        guesses: Guesses<'_>,
+        sections: &[usize],
+    ) -> Result<Outcome> {
         let mut run = Run {
             diff: self,
             guesses,
@@ -69,15 +79,14 @@ impl Diff {
             };
             run.guess("empty".into(), "an empty patch changes nothing".into(), || Error::patch(problem).hint("get a complete copy of the patch; `import --as-quilt` accepts an empty one"))?;
         }
-        let mut first = 0;
-        for mail in self.sections.chunk_by(|a, b| a.mail == b.mail) {
+        for mail in sections.chunk_by(|a, b| self.sections[*a].mail == self.sections[*b].mail) {
             let mut draft = Draft {
                 before: tree,
                 files: BTreeMap::new(),
                 displaced: Vec::new(),
             };
-            for (index, section) in (first..).zip(mail) {
-                run.section(&mut draft, section, index)?;
+            for &index in mail {
+                run.section(&mut draft, &self.sections[index], index)?;
             }
             if let Some(path) = draft.displaced.first() {
                 return Err(Error::patch(format!(
@@ -87,7 +96,6 @@ impl Diff {
             let files = draft.files;
             tree.update(files)
                 .map_err(|error| error.with_category(Category::Patch))?;
-            first += mail.len();
         }
         Ok(run.outcome)
     }
@@ -375,7 +383,11 @@ impl<'a> Run<'a> {
 
     fn nearest(&mut self, search: &Search<'_>, refusal: &Refusal, label: String) -> Result<Spot> {
         let explain = || explain::refusal(search, refusal, &label);
-        let spot = search.nearest().ok_or_else(explain)?;
+        // Applying a hunk a second time, to its twin, is no guess but a mistake.
+        let spot = search
+            .nearest()
+            .filter(|_| !matches!(refusal, Refusal::AlreadyApplied(_)))
+            .ok_or_else(explain)?;
         let what = format!("took the nearest match, at line {}", spot.line + 1);
         self.guess(label.clone(), what, explain)?;
         Ok(spot)

@@ -11,6 +11,7 @@ mod place;
 pub mod write;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
 
@@ -23,7 +24,7 @@ pub use hunk::{Hunk, Line, Sign};
 /// A patch file's bytes with editors' marks undone.
 #[derive(Clone, Debug)]
 pub struct PatchText {
-    bytes: Vec<u8>,
+    bytes: Arc<Vec<u8>>,
     /// The file was converted to CRLF whole, so its own line endings say nothing.
     converted: bool,
 }
@@ -43,7 +44,10 @@ impl PatchText {
         if converted {
             bytes = bytes.replace("\r\n", "\n");
         }
-        Self { bytes, converted }
+        Self {
+            bytes: Arc::new(bytes),
+            converted,
+        }
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -52,7 +56,7 @@ impl PatchText {
 
     /// The digest that the lock records.
     pub fn digest(&self) -> Sha256 {
-        Sha256::of(&self.bytes)
+        Sha256::of(self.bytes())
     }
 }
 

@@ -11,11 +11,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::digest::TreeId;
+use crate::digest::{Sha256, TreeId};
 use crate::lock::{Lock, LockedRelease, Pin};
 use crate::manifest::Os;
 use crate::pins::{self, Direction, Movement};
-use crate::selection::Selected;
+use crate::selection::{Selected, Selection};
 use crate::set::{Changes, Ground, Set};
 use crate::source::Source;
 use crate::toml_file::TomlFile;
@@ -121,6 +121,7 @@ pub fn start(set: &Set, options: &Options) -> Result<Report> {
             .hint("end it with `lfpatch rebase --continue` or `--abort`"));
     }
     let (mut state, ground) = plan(set, options)?;
+    State::remove(set)?;
     state.save(set)?;
     let outcome = advance(set, &mut state, &ground, false, None);
     if outcome.is_err() && state.commit.is_none() {
@@ -137,6 +138,12 @@ pub fn resume(set: &Set, retire: Option<&str>) -> Result<Report> {
     })?;
     if let Some(commit) = &state.commit {
         return finish(set, commit);
+    }
+    if state.patches != fingerprint(set, &state.release)? {
+        return Err(
+            Error::invalid("the patches or their pins changed during the rebase")
+                .hint("put them back, or start again after `lfpatch rebase --abort`"),
+        );
     }
     let layers: Vec<_> = state.pins[1..]
         .iter()
@@ -184,6 +191,21 @@ fn locked<'a>(set: &'a Set, release: &str) -> Result<&'a LockedRelease> {
         .ok_or_else(|| crate::lock::stale(&[format!("release {release} is new")]))
 }
 
+/// Identifies what is being rebased: the old pins, and the patches with their order and bytes.
+fn fingerprint(set: &Set, release: &str) -> Result<Sha256> {
+    let mut parts: Vec<String> = locked(set, release)?
+        .pins()
+        .map(|pin| pin.tree.to_string())
+        .collect();
+    for (selection, _) in Selection::covering(&set.manifest, release)? {
+        parts.push(selection.digest().to_string());
+        for selected in &selection.patches {
+            parts.push(set.patch_digest(selected.variant)?.to_string());
+        }
+    }
+    Ok(Sha256::of(parts.concat()))
+}
+
 fn plan(set: &Set, options: &Options) -> Result<(State, Ground)> {
     let release = set.manifest.release(options.release.as_deref())?;
     let locked = locked(set, &release.name)?;
@@ -224,6 +246,7 @@ fn plan(set: &Set, options: &Options) -> Result<(State, Ground)> {
             .or(release.pin_reason.clone().filter(|_| movements.is_empty())),
         movements,
         number: options.number,
+        patches: fingerprint(set, &release.name)?,
         resolutions: BTreeMap::new(),
         stopped_at: None,
         commit: None,

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::digest::Sha256;
 use crate::lock::Pin;
 use crate::pins::Movement;
 use crate::set::{Changes, Set};
@@ -21,6 +22,8 @@ pub struct State {
     pub movements: Vec<Movement>,
     pub reason: Option<String>,
     pub number: Option<u64>,
+    /// Of the release's patches, which the resolutions were made for.
+    pub patches: Sha256,
     /// By the old patch file.
     pub resolutions: BTreeMap<String, Resolution>,
     /// The patch file whose conflicts are in the tree folder.
@@ -67,12 +70,13 @@ impl State {
         files::replace(&file(set), &serde_json::to_vec(self)?)
     }
 
-    /// The record goes last, so that a killed run still knows what to finish.
+    /// The record goes first, so that a half-deleted folder is never taken for a resolution.
     pub fn remove(set: &Set) -> Result<()> {
+        files::optional(fs_err::remove_file(file(set)))?;
         let folder = tree_folder(set);
         for folder in [crate::disk::state_folder(&folder), folder] {
             files::optional(fs_err::remove_dir_all(folder))?;
         }
-        Ok(files::optional(fs_err::remove_file(file(set))).map(drop)?)
+        Ok(())
     }
 }

@@ -1,12 +1,13 @@
 //! From a selection to a tree, in memory and on disk.
 
-use std::cell::OnceCell;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use serde::Serialize;
 
+use super::by_file::ByFile;
 use super::locking::touches;
-use super::{Ground, Set, Step};
+use super::{Ground, Layer, Set, Step};
 use crate::digest::{ObjectId, TreeId};
 use crate::disk::{self, InPlace, Written};
 use crate::lock::{self, LockedRelease, LockedResult};
@@ -95,8 +96,8 @@ impl Set {
         folder: &Path,
         force: bool,
     ) -> Result<Applied> {
-        if let Some((locked, result)) = self.locked_result(selection)? {
-            return self.apply_locked_in_place(selection, folder, force, locked, result);
+        if let Some(applied) = self.apply_locked_in_place(selection, folder, force)? {
+            return Ok(applied);
         }
         let Replay {
             ground,
@@ -105,19 +106,15 @@ impl Set {
             tree,
         } = self.replay(selection)?;
         let (base, touches) = (&ground.pins[0], touches(&ground, &steps, &tree)?);
-        let target = InPlace::inspect(
+        let load_base = || Ok(ground.base.clone());
+        let written = InPlace::open(
             folder,
             base.tree,
             touches,
-            &|| Ok(ground.base.clone()),
-            force,
+            &load_base,
             &*self.context.progress,
-        )?;
-        let written = if target.is_done() {
-            Written::default()
-        } else {
-            target.write(&tree)?
-        };
+        )?
+        .write(&tree, force)?;
         Ok(report(
             selection,
             base,
@@ -128,62 +125,81 @@ impl Set {
         ))
     }
 
+    /// `None` if the lock does not record this selection's result.
     fn apply_locked_in_place(
         &self,
         selection: &Selection<'_>,
         folder: &Path,
         force: bool,
-        locked: &LockedRelease,
-        result: &LockedResult,
-    ) -> Result<Applied> {
-        let base = OnceCell::new();
+    ) -> Result<Option<Applied>> {
+        if selection.unlocked {
+            return Ok(None);
+        }
+        let base = OnceLock::new();
         let load_base = || {
-            base.get_or_init(|| Ok(self.pinned_base(&locked.base)?.tree))
-                .clone()
+            let pinned = || {
+                Ok(self
+                    .pinned_base(&self.locked_release(selection)?.base)?
+                    .tree)
+            };
+            base.get_or_init(pinned).clone()
         };
-        let steps = self.locked_steps(selection)?;
-        let mut layers = Vec::new();
-        for (number, pin) in (1..).zip(&locked.layers) {
-            layers.push(self.layer(number, &pin.source, Some(pin))?);
-            if pin.series != Some(layers[number - 1].series.digest()) {
-                return Err(lock::stale(&[format!(
-                    "layer {number} ({}) changed",
-                    pin.source
-                )]));
-            }
-        }
-        let target = InPlace::inspect(
-            folder,
-            locked.base.tree,
-            result.touches()?,
-            &load_base,
-            force,
-            &*self.context.progress,
-        )?;
-        if target.is_done() {
-            return Ok(report(
-                selection,
-                &locked.base,
-                result.tree,
-                &steps,
-                &[],
-                Written::default(),
-            ));
-        }
-        let mut tree = target.originals(&load_base)?;
-        layers.iter().try_for_each(|layer| layer.apply(&mut tree))?;
-        let outcomes = steps
-            .iter()
-            .map(|step| step.apply(&mut tree))
-            .collect::<Result<Vec<_>>>()?;
-        Ok(report(
+        let open = || {
+            let Some((locked, result)) = self.locked_result(selection)? else {
+                return Ok(None);
+            };
+            let target = InPlace::open(
+                folder,
+                locked.base.tree,
+                result.touches()?,
+                &load_base,
+                &*self.context.progress,
+            )?;
+            Ok::<_, Error>(Some((locked, result.tree, target)))
+        };
+        let (opened, steps) = rayon::join(open, || self.locked_steps(selection));
+        let (steps, Some((locked, tree, target))) = (steps?, opened?) else {
+            return Ok(None);
+        };
+        let layers = self.locked_layers(locked)?;
+        let series = ByFile::new(
+            layers
+                .iter()
+                .flat_map(|layer| &layer.steps)
+                .chain(&steps)
+                .collect(),
+        );
+        let written = target.write(&series, force)?;
+        let outcomes = series.into_outcomes();
+        Ok(Some(report(
             selection,
             &locked.base,
-            result.tree,
+            tree,
             &steps,
-            &outcomes,
-            target.write(&tree)?,
-        ))
+            &outcomes[outcomes.len() - steps.len()..],
+            written,
+        )))
+    }
+
+    fn locked_release(&self, selection: &Selection<'_>) -> Result<&LockedRelease> {
+        let name = &selection.release.name;
+        self.lock()?
+            .release(name)
+            .ok_or_else(|| lock::stale(&[format!("release {name} is new")]))
+    }
+
+    fn locked_layers(&self, locked: &LockedRelease) -> Result<Vec<Layer>> {
+        let layer = |(number, pin): (usize, &lock::Pin)| {
+            let layer = self.layer(number, &pin.source, Some(pin))?;
+            match pin.series == Some(layer.series.digest()) {
+                true => Ok(layer),
+                false => Err(lock::stale(&[format!(
+                    "layer {number} ({}) changed",
+                    pin.source
+                )])),
+            }
+        };
+        (1..).zip(&locked.layers).map(layer).collect()
     }
 
     /// What the lock records for this very selection, if anything.
@@ -212,8 +228,9 @@ impl Set {
     /// The selection's patches, once the manifest and every patch file are known to match the lock.
     fn locked_steps(&self, selection: &Selection<'_>) -> Result<Vec<Step>> {
         let (texts, digests) = self.all_texts()?;
+        let steps = self.steps_from(&selection.patches, &texts);
         match &self.drift(&digests)?[..] {
-            [] => self.steps_from(&selection.patches, &texts),
+            [] => steps,
             changes => Err(lock::stale(changes)),
         }
     }
@@ -229,10 +246,7 @@ impl Set {
             ));
         }
         let steps = self.locked_steps(selection)?;
-        let locked = self
-            .lock()?
-            .release(name)
-            .expect("a lock that is not stale has every release");
+        let locked = self.locked_release(selection)?;
         let ground = self.ground(selection.release, Some(locked))?;
         match &self.ground_drift(locked, &ground)[..] {
             [] => Ok((ground, steps)),

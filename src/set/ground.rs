@@ -37,7 +37,7 @@ pub struct Layer {
 }
 
 impl Layer {
-    pub(super) fn apply(&self, tree: &mut Tree) -> Result<()> {
+    fn apply(&self, tree: &mut Tree) -> Result<()> {
         self.steps
             .iter()
             .try_for_each(|step| step.apply(tree).map(drop))

@@ -10,7 +10,7 @@ use crate::lock::{self, Lock, LockedRelease, LockedResult, Pin};
 use crate::manifest::{Os, Release};
 use crate::selection::{Request, Selection};
 use crate::source::{Origin, snapshot};
-use crate::tree::{Tree, id_of};
+use crate::tree::Tree;
 use crate::{Error, Result, files, toolchain};
 
 /// Releases whose pins may move, each with the ground that it has now.
@@ -280,12 +280,13 @@ pub(super) fn touches(ground: &Ground, steps: &[Step], result: &Tree) -> Result<
         .flat_map(|step| step.diff.paths())
         .collect::<BTreeSet<_>>()
     {
-        let (before, after) = (id_of(ground.base.get(path))?, id_of(result.get(path))?);
-        touches.extend(before.or(after).map(|_| Touch {
-            path: path.clone(),
-            before,
-            after,
-        }));
+        let (before, after) = (ground.base.get(path), result.get(path));
+        touches.extend(
+            before
+                .or(after)
+                .map(|_| Touch::new(path.clone(), before, after))
+                .transpose()?,
+        );
     }
     Ok(touches)
 }

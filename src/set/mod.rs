@@ -1,6 +1,7 @@
 //! A patch set on disk, and the way from it to a tree.
 
 mod apply;
+mod by_file;
 mod draft;
 mod ground;
 mod locking;

@@ -41,10 +41,19 @@ impl Step {
         self.apply_guessing(tree, Guesses::Only(&self.as_quilt))
     }
 
-    pub fn apply_guessing(&self, tree: &mut Tree, guesses: Guesses<'_>) -> Result<Outcome> {
+    /// See [`Diff::apply_sections`].
+    pub fn apply_sections(&self, tree: &mut Tree, sections: &[usize]) -> Result<Outcome> {
         self.diff
-            .apply(tree, guesses)
-            .context(|| format!("{} does not apply", self.label))
+            .apply_sections(tree, Guesses::Only(&self.as_quilt), sections)
+            .context(|| self.refusal())
+    }
+
+    fn refusal(&self) -> String {
+        format!("{} does not apply", self.label)
+    }
+
+    pub fn apply_guessing(&self, tree: &mut Tree, guesses: Guesses<'_>) -> Result<Outcome> {
+        self.diff.apply(tree, guesses).context(|| self.refusal())
     }
 }
 
@@ -111,10 +120,11 @@ impl Set {
         patches: &[Selected<'_>],
         texts: &Texts<'_>,
     ) -> Result<Vec<Step>> {
-        patches
-            .iter()
+        let steps: Vec<_> = patches
+            .par_iter()
             .map(|selected| step(selected, texts[&*selected.variant.file].clone()))
-            .collect()
+            .collect();
+        steps.into_iter().collect()
     }
 }
 

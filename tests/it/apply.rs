@@ -165,6 +165,53 @@ fn in_place_needs_only_the_touched_files() {
         .says("wrote 2 files");
 }
 
+#[test]
+fn in_place_follows_renames_and_copies_across_patches() {
+    let sandbox = Sandbox::with_set();
+    sandbox.add_patch(
+        "4",
+        "diff --git a/f.c b/d/h.c\nrename from f.c\nrename to d/h.c\n",
+        "",
+    );
+    sandbox.add_patch(
+        "5",
+        "diff --git a/d/h.c b/i.c\ncopy from d/h.c\ncopy to i.c\n",
+        "",
+    );
+    sandbox.add_patch(
+        "6",
+        line_patch("i.c", &numbered(40), "line 20", "twenty"),
+        "",
+    );
+    sandbox.ok(&["lock"]);
+    copy_base(&sandbox);
+    let applied = sandbox
+        .ok(&["apply", "--in-place", "copy", "--json"])
+        .json();
+    assert_eq!(applied["tree"], sandbox.git_tree_id("copy"));
+}
+
+#[test]
+fn a_lock_that_a_merge_mixed_is_refused() {
+    let sandbox = Sandbox::with_set();
+    let tree = |sandbox: &Sandbox| {
+        sandbox.ok(&["lock", "--json"]).json()["releases"][0]["tree"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    };
+    let theirs = tree(&sandbox);
+    sandbox.replace("patches/3.patch", "+thirty", "+30");
+    sandbox.replace("patches/manifest.lock", &tree(&sandbox), &theirs);
+    copy_base(&sandbox);
+    for [option, folder] in TARGETS {
+        sandbox
+            .run(&["apply", option, folder])
+            .exits(2)
+            .says("stale");
+    }
+}
+
 #[cfg(unix)]
 #[test]
 fn nothing_is_written_through_a_symlink() {

@@ -143,16 +143,14 @@ fn commits_can_be_added_reordered_and_dropped() {
         "# About three.\n[[patch]]\nid = \"3\"",
     );
     sandbox.extend_manifest("# The end.\n");
-    sandbox
-        .ok(&["new", "ten", "-m", "Spell ten"])
-        .says("patch 4");
+    sandbox.ok(&["new", "ten", "--id", "06"]).says("patch 06");
     sandbox.run(&["export"]).exits(2).says("changes nothing");
     commit(
         &sandbox,
         "g.c",
         "line 10\n",
         "ten\n",
-        &["--amend", "--no-edit"],
+        &["--amend", "-m", "Write ten out"],
     );
     sandbox.ok(&["new", "twenty"]);
     commit(
@@ -177,7 +175,47 @@ fn commits_can_be_added_reordered_and_dropped() {
         export(&sandbox, &[]),
         ["2.patch", "manifest.lock", "manifest.toml"]
     );
-    assert_snapshot!(sandbox.manifest(), @"");
+    assert_snapshot!(sandbox.manifest(), @r#"
+    format = 1
+    name = "demo"
+    version = "0.1.0"
+
+    [[release]]
+    name = "r1"
+    base = { path = "base" }
+
+    # About three.
+    [[patch]]
+    id = "3"
+    file = "3.patch"
+
+    [[patch]]
+    id = "1"
+    file = "1.patch"
+
+    [[patch]]
+    id = "06"
+    name = "ten"
+    summary = "Write ten out"
+    version = "1"
+    file = "06-r1-ten-v1.patch"
+
+    [[patch]]
+    id = "07"
+    name = "twenty"
+    summary = "Spell twenty"
+    version = "1"
+    file = "07-r1-twenty-v1.patch"
+
+    [[patch]]
+    id = "08"
+    name = "spell-forty-too"
+    summary = "Spell forty, too"
+    version = "1"
+    file = "08-r1-spell-forty-too-v1.patch"
+
+    # The end.
+    "#);
     sandbox.ok(&["check"]);
 }
 
@@ -275,7 +313,7 @@ fn a_bump_keeps_the_old_version_for_older_releases() {
     name = "only-here"
     summary = "Only here"
     version = "1"
-    file = "4-d1d-only-here-v1.patch"
+    file = "4-r2-only-here-v1.patch"
     releases = "r2.."
     "#);
     sandbox
