@@ -3,17 +3,17 @@
 //! Each of a row's `SIZE / 4` neighbouring lanes takes four channels.
 
 use core::f32::consts::LOG2_E;
+use core::hint::select_unpredictable;
 
 use crate::Ptr;
 use crate::attention::Span;
-use crate::intrinsics::{exp2, fma, prefetch, reciprocal, rsqrt, sigmoid, thread};
+use crate::intrinsics::{exp2, fma, prefetch, reciprocal, rsqrt, shuffle_xor, sigmoid, thread};
 use crate::memory::{load_floats, store_floats};
 use crate::operand::Operand;
 use crate::registers::registers;
-use crate::warp::reduce;
 
 /// The positions that the convolution spans.
-const TAPS: usize = 4;
+pub const TAPS: usize = 4;
 /// A head's query, key and value, in that order.
 pub const PARTS: usize = 3;
 pub const QUERY: usize = 0;
@@ -53,6 +53,9 @@ pub struct DeltaArgs {
     pub strength: Ptr<f32>,
     pub gate: Ptr<f32>,
     pub gain: Ptr<f32>,
+    pub scratch: Ptr<f32>,
+    /// A counter for each value head of each span.
+    pub arrivals: Ptr<u32>,
     pub rings: Rings,
     pub output: Operand,
     pub key_heads: u32,
@@ -66,18 +69,24 @@ pub struct DeltaArgs {
 #[derive(Clone, Copy)]
 pub struct Head<'a, const SIZE: usize> {
     args: &'a DeltaArgs,
-    pub span: Span,
+    pub first_row: u32,
+    pub rows: u32,
+    pub position: u32,
     index: usize,
-    key_index: usize,
+    pub key_index: usize,
     rings: Ptr<f32>,
+    /// The ring's row for the first input that the span convolves.
+    oldest_input: u32,
 }
 
 impl<'a, const SIZE: usize> Head<'a, SIZE> {
     pub unsafe fn new(args: &'a DeltaArgs, span: usize, index: usize) -> Self {
-        let span = *args.spans.at(span);
+        let Span { first_row, rows, slot, position } = *args.spans.at(span);
         let floats = Rings::head_floats(args.rings.planes as usize, args.rings.history as usize, SIZE);
-        let rings = args.rings.first.skip((span.slot as usize * args.value_heads as usize + index) * floats);
-        Self { args, span, index, key_index: (index as u32 % args.key_heads) as usize, rings }
+        let rings = args.rings.first.skip((slot as usize * args.value_heads as usize + index) * floats);
+        let oldest_input = wrap(position + args.rings.history - (TAPS as u32 - 1), args.rings.history);
+        let key_index = wrap(index as u32, args.key_heads) as usize;
+        Self { args, first_row, rows, position, index, key_index, rings, oldest_input }
     }
 
     /// The first of this lane's channels.
@@ -85,19 +94,20 @@ impl<'a, const SIZE: usize> Head<'a, SIZE> {
         thread() % (SIZE / 4) * 4
     }
 
-    /// The state after `rows` rows. Before position 0 it holds anything.
-    pub unsafe fn plane(self, rows: u32) -> *mut f32 {
-        self.rings.at(((self.span.position + rows) % self.args.rings.planes) as usize * SIZE * SIZE)
+    /// Which plane has the state after `rows` rows. Before position 0 it holds anything.
+    pub fn plane_after(self, rows: u32) -> u32 {
+        wrap(self.position + rows, self.args.rings.planes)
     }
 
-    /// Hints at what the span reads first, apart from its inputs.
-    pub unsafe fn prefetch(self) {
-        match thread() {
-            part @ ..PARTS => prefetch(self.args.taps.at(TAPS * self.column(part)).cast(), 4 * TAPS * SIZE),
-            PARTS => prefetch(self.plane(0).cast(), 4 * SIZE * SIZE),
-            4 => prefetch(self.remembered(0, 0).cast(), 4 * self.args.rings.history as usize * PARTS * SIZE),
-            _ => {}
-        }
+    pub unsafe fn plane(self, plane: u32) -> *mut f32 {
+        self.rings.at(plane as usize * SIZE * SIZE)
+    }
+
+    /// Hints at `count` lines of a plane, and at the ring of inputs.
+    pub unsafe fn prefetch(self, plane: *const f32, first_line: usize, count: usize) {
+        const FLOAT: usize = size_of::<f32>();
+        prefetch(plane.add(first_line * SIZE).cast(), count * SIZE * FLOAT);
+        prefetch(self.remembered(0, 0).at(0).cast(), self.args.rings.history as usize * PARTS * SIZE * FLOAT);
     }
 
     /// Where a part starts among the convolution's channels.
@@ -106,7 +116,7 @@ impl<'a, const SIZE: usize> Head<'a, SIZE> {
     }
 
     fn batch_row(self, row: u32) -> usize {
-        (self.span.first_row + row) as usize
+        (self.first_row + row) as usize
     }
 
     /// The head's place in a buffer with a value for each head of each row.
@@ -114,21 +124,18 @@ impl<'a, const SIZE: usize> Head<'a, SIZE> {
         self.batch_row(row) * self.args.value_heads as usize + self.index
     }
 
-    unsafe fn remembered(self, position: u32, part: usize) -> *mut f32 {
-        let Rings { planes, history, .. } = self.args.rings;
-        self.rings.at((planes as usize * SIZE + (position % history) as usize * PARTS + part) * SIZE)
+    fn remembered(self, ring_row: u32, part: usize) -> Ptr<f32> {
+        self.rings.skip((self.args.rings.planes as usize * SIZE + ring_row as usize * PARTS + part) * SIZE)
     }
 
-    /// The convolution's input, `back` positions before `row`.
+    /// The convolution's input, `back` positions before `row`. It has no branch, so that many loads go out together.
     pub unsafe fn input(self, row: u32, back: u32, part: usize) -> Four {
-        let position = self.span.position + row;
         let width = (2 * self.args.key_heads + self.args.value_heads) as usize * SIZE;
-        let from = match row.checked_sub(back) {
-            Some(row) => self.args.mixed.at(self.batch_row(row) * width + self.column(part)),
-            None => self.remembered(position.saturating_sub(back), part),
-        };
-        let values = load_floats(from.add(Self::channel()));
-        registers(|i| if position < back { 0.0 } else { values[i] })
+        let in_batch = self.args.mixed.skip(self.batch_row(row.saturating_sub(back)) * width + self.column(part));
+        let ring_row = self.oldest_input + row + (TAPS as u32 - 1 - back);
+        let in_ring = self.remembered(ring_row.min(ring_row.wrapping_sub(self.args.rings.history)), part);
+        let values = load_floats(select_unpredictable(row < back, in_ring, in_batch).at(Self::channel()));
+        registers(|i| if self.position + row < back { 0.0 } else { values[i] })
     }
 
     /// The inputs that `row` convolves, oldest first.
@@ -136,10 +143,13 @@ impl<'a, const SIZE: usize> Head<'a, SIZE> {
         registers(|tap| self.input(row, (TAPS - 1 - tap) as u32, part))
     }
 
-    /// Keeps a row's input for later spans, if it is among the last. All rows must have read the ring by now.
-    pub unsafe fn remember(self, row: u32, part: usize, input: Four) {
-        if row + self.args.rings.history >= self.span.rows {
-            store_floats(self.remembered(self.span.position + row, part).add(Self::channel()), input);
+    /// Keeps a row's inputs for later spans, if it is among the last.
+    pub unsafe fn remember(self, row: u32, inputs: [Four; PARTS]) {
+        if row < self.rows && row + self.args.rings.history >= self.rows {
+            let ring_row = wrap(self.position + row, self.args.rings.history);
+            for part in 0..PARTS {
+                store_floats(self.remembered(ring_row, part).at(Self::channel()), inputs[part]);
+            }
         }
     }
 
@@ -149,37 +159,42 @@ impl<'a, const SIZE: usize> Head<'a, SIZE> {
 
     /// A part as the recurrence takes it, though queries keep a length of 1. The whole warp must call this together.
     pub fn convolve(self, part: usize, taps: [[f32; TAPS]; 4], window: [Four; TAPS]) -> Four {
-        let values = registers(|i| silu(dot(taps[i], registers(|tap| window[tap][i]), 0.0)));
+        let values = registers(|i| silu(dot(taps[i], registers(|tap| window[tap][i]))));
         let scale = if part == VALUE { 1.0 } else { rsqrt(Self::squares(values) + self.args.epsilon) };
         registers(|i| values[i] * scale)
     }
 
     fn squares(values: Four) -> f32 {
-        let (own, add) = (dot(values, values, 0.0), |a, b| a + b);
-        match SIZE {
-            16 => reduce::<4>(own, add),
-            32 => reduce::<8>(own, add),
-            64 => reduce::<16>(own, add),
-            _ => reduce::<32>(own, add),
-        }
+        sum_over(SIZE / 4, dot(values, values))
     }
 
-    /// The base-2 logarithm of what `row` keeps of a key channel.
-    pub unsafe fn log_decay(self, row: u32, channel: usize) -> f32 {
-        let (count, channel) = if self.args.per_channel != 0 { (SIZE, channel) } else { (1, 0) };
-        let bias = *self.args.decay_bias.at(self.index * count + channel);
-        let decay = *self.args.decay.at(self.cell(row) * count + channel);
-        *self.args.decay_rate.at(self.index) * LOG2_E * softplus(decay + bias)
+    /// It reads only weights.
+    pub unsafe fn decay(self, key_channel: usize) -> Decay {
+        let (count, channel) = if self.args.per_channel != 0 { (SIZE, key_channel) } else { (1, 0) };
+        Decay {
+            first: self.args.decay.skip(self.cell(0) * count + channel),
+            stride: self.args.value_heads as usize * count,
+            bias: *self.args.decay_bias.at(self.index * count + channel),
+            rate: *self.args.decay_rate.at(self.index) * LOG2_E,
+        }
     }
 
     pub unsafe fn strength(self, row: u32) -> f32 {
         sigmoid(*self.args.strength.at(self.cell(row)))
     }
 
+    /// Where the stepwise kernel keeps a row's output until it is normalized.
+    pub unsafe fn raw_output(self, row: u32) -> *mut f32 {
+        self.args.scratch.at(self.cell(row) * SIZE)
+    }
+
+    pub unsafe fn gain(self) -> Four {
+        load_floats(self.args.gain.at(Self::channel()))
+    }
+
     /// What [`Self::finish`] multiplies the normalized output by.
-    pub unsafe fn gate(self, row: u32) -> Four {
+    pub unsafe fn gate(self, row: u32, gain: Four) -> Four {
         let gate = load_floats(self.args.gate.at(self.cell(row) * SIZE + Self::channel()));
-        let gain = load_floats(self.args.gain.at(Self::channel()));
         registers(|i| gain[i] * silu(gate[i]))
     }
 
@@ -197,9 +212,37 @@ impl<'a, const SIZE: usize> Head<'a, SIZE> {
     }
 }
 
-/// `sum + a · b`.
-pub fn dot(a: Four, b: Four, sum: f32) -> f32 {
-    fma(a[3], b[3], fma(a[2], b[2], fma(a[1], b[1], fma(a[0], b[0], sum))))
+/// The decay of one key channel, over a span's rows.
+#[derive(Clone, Copy)]
+pub struct Decay {
+    first: Ptr<f32>,
+    stride: usize,
+    bias: f32,
+    rate: f32,
+}
+
+impl Decay {
+    /// The share of the state that `row` keeps.
+    pub unsafe fn at(self, row: u32) -> f32 {
+        exp2(self.rate * softplus(*self.first.at(row as usize * self.stride) + self.bias))
+    }
+}
+
+/// A remainder without the test for zero, whose branch would pin it in place.
+fn wrap(value: u32, count: u32) -> u32 {
+    value % count.max(1)
+}
+
+pub fn dot(a: Four, b: Four) -> f32 {
+    fma(a[3], b[3], fma(a[2], b[2], fma(a[1], b[1], a[0] * b[0])))
+}
+
+/// The sum over each aligned group of `lanes`, which is known at compile time.
+pub fn sum_over(lanes: usize, mut value: f32) -> f32 {
+    for bit in 0..lanes.ilog2() {
+        value += shuffle_xor(value, 1 << bit);
+    }
+    value
 }
 
 fn silu(value: f32) -> f32 {

@@ -1,5 +1,6 @@
-//! Gated DeltaNet. [`stepwise`] does the whole op, a row at a time.
+//! Gated DeltaNet. [`stepwise`] can do the whole op. In a long span, [`chunked`] first does all but the last rows.
 
+pub mod chunked;
 mod head;
 pub mod stepwise;
 

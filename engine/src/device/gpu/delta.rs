@@ -1,6 +1,7 @@
 //! The launches of a Gated DeltaNet op.
 
 use lf_kernels::Ptr;
+use lf_kernels::delta::chunked::{self, CHUNK, THREADS, finish, prepare, scan};
 use lf_kernels::delta::{DeltaArgs, Rings, stepwise};
 
 use super::plan::Plan;
@@ -17,6 +18,7 @@ impl Plan<'_> {
     pub fn delta(&mut self, op: &Delta) -> Result<()> {
         let StateShape { planes, key_heads, value_heads, head_size, .. } = op.state.shape;
         let history = op.state.shape.history() as u32;
+        let rows = self.spans.iter().map(|span| span.rows).sum();
         let args = DeltaArgs {
             spans: self.workspace.spans,
             mixed: op.mixed.on_gpu(),
@@ -27,8 +29,10 @@ impl Plan<'_> {
             strength: op.strength.on_gpu(),
             gate: op.gate.on_gpu(),
             gain: op.gain.on_gpu(),
+            scratch: self.workspace.scratch,
+            arrivals: self.workspace.counters,
             rings: Rings { first: Ptr::new(op.state.id as u64), planes: planes as u32, history },
-            output: op.output.on_gpu(self.spans.iter().map(|span| span.rows).sum()),
+            output: op.output.on_gpu(rows),
             key_heads: key_heads as u32,
             value_heads: value_heads as u32,
             per_channel: op.decays_per_channel().into(),
@@ -36,8 +40,32 @@ impl Plan<'_> {
         };
         let unsupported = || Error::Unsupported(format!("Gated DeltaNet with a head size of {head_size}"));
         let kernel = stepwise::kernel(head_size).ok_or_else(unsupported)?;
-        let grid = [value_heads, 1, self.spans.len()];
+        self.delta_chunks(args, head_size);
+        self.scratch_bytes = self.scratch_bytes.max(rows * op.state.shape.value_width() * size_of::<f32>());
+        self.counters = self.counters.max(value_heads * self.spans.len());
+        let grid = [stepwise::slices(head_size), value_heads, self.spans.len()];
         self.launches.push(Launch::new(kernel, args, grid, 2 * head_size, stepwise::shared_bytes(head_size)));
         Ok(())
+    }
+
+    fn delta_chunks(&mut self, args: DeltaArgs, head_size: usize) {
+        let (mut first_row, mut longest) = (0, 0);
+        for (index, span) in self.spans.iter().enumerate() {
+            let chunks = (chunked::rows(&args, head_size, span.rows as u32) as usize).div_ceil(CHUNK);
+            if chunks > 0 {
+                let end = chunked::first_chunk(first_row, index) + chunks;
+                self.scratch_bytes = self.scratch_bytes.max(end * chunked::chunk_bytes(&args));
+            }
+            (first_row, longest) = (first_row + span.rows, longest.max(chunks));
+        }
+        if longest == 0 {
+            return;
+        }
+        let (key_heads, value_heads, spans) = (args.key_heads as usize, args.value_heads as usize, self.spans.len());
+        self.launches.extend([
+            Launch::new(prepare::DELTA_PREPARE, args, [longest, key_heads, spans], THREADS, prepare::SHARED_BYTES),
+            Launch::new(scan::DELTA_SCAN, args, [2, value_heads, spans], THREADS, scan::shared_bytes(self.gpu.layout)),
+            Launch::new(finish::DELTA_FINISH, args, [longest, value_heads, spans], THREADS, 0),
+        ]);
     }
 }
