@@ -40,7 +40,9 @@ pub struct SetState {
     pub version: String,
     pub release: String,
     pub patches: Vec<String>,
-    pub tree: TreeId,
+    pub tree: Option<TreeId>,
+    /// Why there is no tree, such as a patch that does not apply.
+    pub tree_problem: Option<String>,
     /// Why the lock is missing or stale, if it is.
     pub lock_problem: Option<String>,
     pub targets: Vec<TargetState>,
@@ -161,13 +163,20 @@ fn text(path: impl AsRef<Path>) -> Option<String> {
 }
 
 pub fn set_state(set: &Set) -> Result<SetState> {
-    let locked = set
-        .select(&Request::default())
-        .and_then(|selection| set.tree(&selection).map(drop));
+    let lock_problem = match set.staleness() {
+        Ok(changes) if changes.is_empty() => None,
+        Ok(changes) => Some(format!(
+            "stale: {} (1 of {} changes)",
+            changes[0],
+            changes.len()
+        )),
+        Err(error) => Some(error.to_string()),
+    };
     let selection = set.select(&Request {
         unlocked: true,
         ..Request::default()
     })?;
+    let tree = set.tree(&selection).and_then(|tree| tree.id());
     let target = |recipe: Recipe| TargetState {
         toolchain: toolchain_state(set, &recipe),
         built_from: Record::read(&set.root.join(FOLDER).join(&recipe.target))
@@ -183,8 +192,9 @@ pub fn set_state(set: &Set) -> Result<SetState> {
             .iter()
             .map(|selected| selected.patch.id.clone())
             .collect(),
-        tree: set.tree(&selection)?.id()?,
-        lock_problem: locked.err().map(|error| error.to_string()),
+        tree_problem: tree.as_ref().err().map(ToString::to_string),
+        tree: tree.ok(),
+        lock_problem,
         targets: Recipe::all(&set.root)?.into_iter().map(target).collect(),
     })
 }

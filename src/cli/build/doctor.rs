@@ -71,7 +71,13 @@ fn set_rows(set: &SetState) -> Vec<Row> {
                 set.patches.join(" ")
             },
         ),
-        row("tree", set.tree),
+        row(
+            "tree",
+            set.tree
+                .map(|tree| tree.to_string())
+                .or(set.tree_problem.clone())
+                .unwrap_or_default(),
+        ),
         row("lock", set.lock_problem.as_deref().unwrap_or("up to date")),
     ];
     rows.extend(set.targets.iter().map(|target| {

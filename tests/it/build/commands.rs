@@ -282,6 +282,11 @@ fn doctor_reports_with_or_without_a_set() {
     let report = sandbox.ok(&["doctor", "--json"]).json();
     assert_eq!(report["set"]["targets"][0]["built_from"], tree);
     assert!(report["set"]["lock_problem"].is_string(), "{report}");
+    sandbox.write("base/word", "moved\n");
+    sandbox
+        .ok(&["doctor"])
+        .says("does not apply")
+        .says("target cpu");
     assert!(sandbox.ok(&["-C", "../home", "doctor", "--json"]).json()["set_problem"].is_object());
 }
 
