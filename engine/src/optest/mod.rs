@@ -14,6 +14,9 @@ pub use rig::{Rig, random_matrix};
 /// Memory is only freed with its device, so the suite takes a fresh one past this many bytes.
 const MEMORY_PER_DEVICE: usize = 2 << 30;
 
+/// The cases' results are near 1 in size. A row far below that is what is left of terms that cancel, and has their error.
+const SMALLEST_RMS: f64 = 1e-3;
+
 /// Makes the device under test.
 pub type Open<'a> = &'a dyn Fn() -> Result<Box<dyn Device>>;
 
@@ -128,7 +131,7 @@ impl Judge {
 
     fn close(&mut self, row: usize, found: &[f32], expected: &[f64]) {
         assert_eq!(found.len(), expected.len());
-        let rms = reference::rms(expected).max(f64::MIN_POSITIVE);
+        let rms = reference::rms(expected).max(SMALLEST_RMS);
         for (column, (&found, expected)) in found.iter().zip(expected).enumerate() {
             let error = (f64::from(found) - expected).abs() / (rms + expected.abs());
             self.note(error, (row, column));
