@@ -57,6 +57,9 @@ pub(super) fn cases(tier: Tier) -> Vec<Case> {
         let script = vec![vec![(2, 0, 70)], vec![(0, 0, 300), (2, 70, 700), (3, 0, 1)], vec![(2, 768, 4)]];
         cases.push(shape(128, [2, 4], 4, false).case("long", script));
     }
+    // Long spans that go on from a state, beside others, with value heads that share a key head.
+    let script = vec![vec![(2, 0, 5)], vec![(0, 0, 1), (2, 5, 130), (3, 0, 36)], vec![(2, 134, 2), (3, 36, 1)]];
+    cases.push(shape(128, [2, 4], 2, false).case("prompts", script));
     cases
 }
 

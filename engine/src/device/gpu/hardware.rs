@@ -92,7 +92,7 @@ impl Hardware {
         if self.driver.vendor == Vendor::Nvidia {
             let major = output!(self.driver, device_attribute(cuda::CAPABILITY_MAJOR, self.device))?;
             let minor = output!(self.driver, device_attribute(cuda::CAPABILITY_MINOR, self.device))?;
-            if format!("sm_{major}{minor}") != self.image.target {
+            if format!("sm_{major}{minor}") != self.properties.target {
                 return Err(Error::Device(format!("it is sm_{major}{minor}")));
             }
             self.context = output!(self.driver, retain_context(self.device))?;

@@ -32,7 +32,7 @@ fn without_guard(statement: &str) -> &str {
 
 #[test]
 fn products_use_the_matrix_units() {
-    check(KERNELS.iter().filter(|kernel| kernel.multiplies()), |kernel| {
+    check(KERNELS.iter().filter(|kernel| kernel.multiplies() || kernel.is_under("scan")), |kernel| {
         [kernel.has_one_of(&["mma.sync", "wgmma.mma_async"])]
     });
 }
