@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
-"""Write the gates' inputs: a seeded Qwen3 model with K-quant weights, and a text.
+"""Write the gates' inputs: a seeded Qwen3 model with quantized weights, and a text.
 
 The model says nothing, but it takes the same kernels as a real one, and needs no download.
 Its tokens are bytes. Only the standard library is used, so that this runs on a bare machine.
 """
 
 import argparse
+import math
 import random
 import struct
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from pathlib import Path
 
 # GGUF's value types, and ggml's tensor types.
 U32, I32, F32, STRING, ARRAY = 4, 5, 6, 8, 9
-FLOAT, Q4_K, Q5_K, Q6_K = 0, 12, 13, 14
+FLOAT, Q4_K, Q5_K, Q6_K, MXFP4 = 0, 12, 13, 14, 39
 NORMAL_TOKEN, CONTROL_TOKEN = 1, 3
 
 BLOCK_VALUES = 256
@@ -54,9 +55,21 @@ def blocks(source: random.Random, kind: int, count: int, deviation: float) -> by
     return bytes(data)
 
 
+def mxfp4_blocks(source: random.Random, count: int, deviation: float) -> bytes:
+    """Each is an exponent with a bias of 127, and 32 four-bit floats of deviation 2.93."""
+    data = bytearray(source.randbytes(count * 17))
+    middle = 127 + round(math.log2(deviation / 2.93))
+    data[::17] = data[::17].translate(bytes(middle - byte % 2 for byte in range(256)))
+    return bytes(data)
+
+
 def tensors(source: random.Random, width: int, layers: int) -> Iterator[Tensor]:
     def matrix(name: str, kind: int, rows: int, columns: int, gain: float = 1.0) -> Tensor:
-        data = blocks(source, kind, rows * columns // BLOCK_VALUES, gain / columns**0.5)
+        values, deviation = rows * columns, gain / columns**0.5
+        if kind == MXFP4:
+            data = mxfp4_blocks(source, values // 32, deviation)
+        else:
+            data = blocks(source, kind, values // BLOCK_VALUES, deviation)
         return f"{name}.weight", kind, [columns, rows], data
 
     def norm(name: str, size: int) -> Tensor:
@@ -75,7 +88,7 @@ def tensors(source: random.Random, width: int, layers: int) -> Iterator[Tensor]:
         yield matrix(prefix + "attn_output", Q4_K, width, width)
         yield norm(prefix + "ffn_norm", width)
         yield matrix(prefix + "ffn_gate", Q4_K, 2 * width, width)
-        yield matrix(prefix + "ffn_up", Q4_K, 2 * width, width)
+        yield matrix(prefix + "ffn_up", MXFP4 if layer % 2 else Q4_K, 2 * width, width)
         yield matrix(prefix + "ffn_down", finer, width, 2 * width)
     yield norm("output_norm", width)
     yield matrix("output", Q6_K, VOCABULARY, width, LOGIT_DEVIATION)
@@ -154,7 +167,7 @@ def write(path: Path, data: bytes) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where model.gguf and text.txt go")
-    parser.add_argument("--width", type=int, default=256, choices=[256, 512, 1024, 2048, 4096])
+    parser.add_argument("--width", type=int, default=512, choices=[512, 1024, 2048, 4096])
     parser.add_argument("--layers", type=int, default=2)
     arguments = parser.parse_args()
     shape = arguments.width, arguments.layers
