@@ -13,6 +13,8 @@ import covertable
 from harness import LFPATCH, Rival, isolate, race, run
 
 ROUNDS = 3
+# The peer takes minutes for more.
+PEER_SWITCHES = 30
 
 
 def manifest(count: int, values: int, chained: bool) -> str:
@@ -38,14 +40,15 @@ def main() -> None:
         folder = Path(scratch)
         isolate(folder)
         (folder / "patches").mkdir()
-        for shape in [(12, 2, False), (30, 3, True), (100, 2, False)]:
+        for shape in [(12, 2, False), (30, 3, True), (100, 2, False), (100, 4, True)]:
             (folder / "patches/manifest.toml").write_text(manifest(*shape))
             ours = partial(run, folder, LFPATCH, "matrix", "--json", "--target=cpu")
             theirs = partial(peer, *shape)
             title = f"{shape[0]} switches of {shape[1]} values{', chained' if shape[2] else ''}"
-            race(title, ROUNDS, Rival("lfpatch", ours), Rival("covertable", theirs))
+            peers = [Rival("covertable", theirs)] if shape[0] <= PEER_SWITCHES else []
+            race(title, ROUNDS, Rival("lfpatch", ours), *peers)
             rows = sum(row["part"] == "pairwise" for row in json.loads(ours())["rows"])
-            print(f"  pairwise rows: lfpatch {rows}, covertable {theirs()}")
+            print(f"  pairwise rows: {rows}", *(f"({p.name} {p.timed()})" for p in peers))
 
 
 if __name__ == "__main__":
