@@ -64,16 +64,13 @@ class Corpus:
         return self.scratch / name
 
     def reset(self, folder: Path) -> None:
-        """Puts the base's files back, as new files that are on disk like a checkout's."""
+        """Puts fresh copies of the base's files back."""
         shutil.rmtree(folder.with_name(f".{folder.name}.lfpatch"), ignore_errors=True)
         for path in self.touched:
             (folder / path).unlink(missing_ok=True)
             if os.path.lexists(self.base / path):
                 (folder / path).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(self.base / path, folder / path, follow_symlinks=False)
-                if not (folder / path).is_symlink():
-                    with (folder / path).open() as file:
-                        os.fdatasync(file)
 
     def verify(self, folder: Path) -> None:
         """Compares the touched files with quilt's."""
@@ -102,15 +99,13 @@ def trees(corpus: Corpus, _rounds: int) -> None:
 
 
 def in_place(corpus: Corpus, rounds: int) -> None:
-    folder = corpus.copy_base("work")
+    """The folder holds only the touched files, since no rival looks at any other."""
+    folder = corpus.scratch / "work"
 
     def rival(name: str, timed: Callable[[], object]) -> Rival:
         return Rival(name, timed, lambda: corpus.reset(folder), lambda: corpus.verify(folder))
 
     peers = [rival("git apply", lambda: corpus.git_apply(folder))]
-    if shutil.which("rapidquilt"):
-        push = ["rapidquilt", "push", "-a", "-q", "--backup", "never", "-p", str(corpus.set / "patches")]
-        peers.append(rival("rapidquilt", lambda: (run(folder, *push), shutil.rmtree(folder / ".pc"))))
     ours = rival("lfpatch", lambda: corpus.lfpatch("apply", "--in-place", folder))
     race(f"{corpus.name}, in place", rounds, ours, *peers)
 

@@ -48,12 +48,12 @@ pub fn import(
     series: &Series,
     options: &Options,
 ) -> Result<Imported> {
-    for existing in [manifest::PATH, crate::lock::PATH]
+    if let Some(existing) = [manifest::PATH, crate::lock::PATH]
         .into_iter()
-        .filter(|path| root.join(path).exists())
+        .find(|path| root.join(path).exists())
     {
-        Err(Error::invalid(format!("{existing} exists already"))
-            .hint("start the new set in another folder"))?;
+        return Err(Error::invalid(format!("{existing} exists already"))
+            .hint("start the new set in another folder"));
     }
     let empty = Set::with_manifest(root, context, empty_manifest(root, options)?)?;
     let ground = empty.ground(&empty.manifest.releases[0], None)?;

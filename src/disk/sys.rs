@@ -14,7 +14,7 @@ use crate::{Result, ResultExt};
 pub fn create(path: &Path, file: &tree::File, like: Option<u32>) -> Result<Option<File>> {
     let create = || -> Result<Option<File>> {
         if file.mode == Mode::Symlink {
-            symlink(&file.blob.bytes()?.to_path_lossy(), path)?;
+            symlink(file.blob.bytes()?.to_path_lossy(), path)?;
             return Ok(None);
         }
         let mut options = OpenOptions::new();

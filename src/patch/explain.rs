@@ -75,6 +75,7 @@ fn no_match(search: &Search<'_>, label: &str) -> Error {
         return mismatch(&format!("line endings differ: the file has {ours} and the patch {theirs}"))
             .hint("check the base out without converting line endings (git's core.autocrlf), or make the patch again");
     }
+    let bare = |text: &[u8]| bstr::join("\n", text.lines().map(<[u8]>::trim_ascii));
     let error = match file[search.from.byte..].contains_str(old) {
         true if search.tied_to_start() => {
             mismatch("its short context ties it to the start of the file")
@@ -84,6 +85,9 @@ fn no_match(search: &Search<'_>, label: &str) -> Error {
         }
         false if file.contains_str(old) => {
             mismatch("its lines stand only before the end of the previous hunk")
+        }
+        false if bare(file).contains_str(bare(old)) => {
+            mismatch("only whitespace at the start or end of lines differs")
         }
         _ => Error::patch(format!(
             "{label} does not match at line {}, or anywhere else",

@@ -19,6 +19,11 @@ pub fn sections(text: &[u8], strip: usize) -> Result<Vec<Section>> {
             "make it again with `git diff --output=FILE`; PowerShell's `>` changes the encoding",
         ));
     }
+    if !text.contains(&b'\n') && text.contains_str("\r@@ -") {
+        return Err(
+            Error::patch("its lines end in a bare CR").hint("save it with LF or CRLF line endings")
+        );
+    }
     let mut parser = Parser {
         text,
         rest: text,

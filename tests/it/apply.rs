@@ -362,11 +362,11 @@ fn files_saved_on_windows_give_the_same_tree() {
     }
 }
 
-/// A set with three selections that differ in many files, and the files that each gives.
-fn busy_set() -> (
-    Sandbox,
-    [(&'static [&'static str], BTreeMap<PathBuf, Vec<u8>>); 3],
-) {
+/// `apply`'s flags, and the files that they give.
+type Selection = (&'static [&'static str], BTreeMap<PathBuf, Vec<u8>>);
+
+/// A set with three selections that differ in many files.
+fn busy_set() -> (Sandbox, [Selection; 3]) {
     let (sandbox, text) = (Sandbox::with_empty_set(), numbered(40));
     let (mut first, mut second) = (String::new(), String::new());
     for number in 0..20 {

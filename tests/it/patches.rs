@@ -242,6 +242,8 @@ fn other_formats_are_refused_by_name() {
         refuses(&[("f", "a\n")], format!("{good}{text}"), name);
     }
     refuses(&[], b"\xff\xfed\0i\0", "UTF-16");
+    refuses(&[], good.replace('\n', "\r"), "a bare CR");
+    refuses(&[("f", "a \n")], &good, "only whitespace");
     refuses(
         &[("f", "a\n")],
         good.trim_end(),
