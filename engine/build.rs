@@ -2,6 +2,7 @@
 //!
 //! The result is `$OUT_DIR/<target>.image`: PTX for NVIDIA, and a code object for AMD.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, thread};
@@ -77,8 +78,29 @@ impl<'a> Build<'a> {
 
     fn run(&self) {
         self.compile_core();
-        let kernels = self.compile_kernels();
-        self.generate(&self.optimize(&kernels));
+        match env::var_os("RUSTC_WORKSPACE_WRAPPER").filter(|_| cfg!(clippy)) {
+            Some(clippy) => self.lint(&clippy),
+            None => self.generate(&self.optimize(&self.compile_kernels())),
+        }
+    }
+
+    /// `cargo clippy` never sees the code that only GPUs get, and has no use for an image.
+    fn lint(&self, clippy: &OsStr) {
+        let mut rustc = self.rustc_for_kernels();
+        rustc.args(["--emit=metadata", "--out-dir"]).arg(&self.scratch);
+        run(Command::new(clippy).arg(rustc.get_program()).args(rustc.get_args()).env("RUSTC_BOOTSTRAP", "1"));
+        fs::write(self.image(), "").expect("OUT_DIR is writable");
+    }
+
+    fn image(&self) -> PathBuf {
+        self.out.join(format!("{}.image", self.target.name))
+    }
+
+    fn rustc_for_kernels(&self) -> Command {
+        let mut rustc = self.rustc();
+        rustc.args(["--crate-type=cdylib", "--crate-name=kernels", "kernels/src/lib.rs", "-Dwarnings"]);
+        rustc.args(["--cfg=on_gpu", &format!("--cfg=gpu=\"{}\"", self.target.name)]);
+        rustc
     }
 
     fn tool(&self, name: &str) -> Command {
@@ -118,11 +140,10 @@ impl<'a> Build<'a> {
     /// Unoptimized bitcode for all the kernels, with the vendor's shim linked in.
     fn compile_kernels(&self) -> PathBuf {
         let (rust, linked) = (self.scratch.join("rust.ll"), self.scratch.join("linked.bc"));
-        let mut rustc = self.rustc();
-        rustc.args(["--crate-type=cdylib", "--crate-name=kernels", "-Cno-prepopulate-passes", "--emit=llvm-ir"]);
-        rustc.args(["--cfg=on_gpu", &format!("--cfg=gpu=\"{}\"", self.target.name), "-Dwarnings"]);
+        let mut rustc = self.rustc_for_kernels();
+        rustc.args(["-Cno-prepopulate-passes", "--emit=llvm-ir"]);
         // The tests compare these with the host's.
-        let layouts = run(rustc.args(["-Zprint-type-sizes", "kernels/src/lib.rs", "-o"]).arg(&rust));
+        let layouts = run(rustc.args(["-Zprint-type-sizes", "-o"]).arg(&rust));
         fs::write(self.scratch.join("layouts.txt"), layouts).expect("OUT_DIR is writable");
         if self.target.amd {
             let code = fs::read_to_string(&rust).expect("rustc wrote it");
@@ -173,7 +194,7 @@ impl<'a> Build<'a> {
     }
 
     fn generate(&self, bitcode: &Path) {
-        let image = self.out.join(format!("{}.image", self.target.name));
+        let image = self.image();
         let mut llc = self.tool("llc");
         llc.args(["-O3", &format!("-mcpu={}", self.target.cpu)]).arg(bitcode);
         if self.target.amd {

@@ -140,6 +140,7 @@ fn whole_row(own: Fragment) -> [Fragment; 2] {
 }
 
 /// A lane's sums lie in one row of the hardware's second operand, so that is where `x` goes.
+#[allow(clippy::missing_transmute_annotations, reason = "the types differ between the two families")]
 pub fn multiply<const COLUMNS: usize>(x: Fragment, y: Fragment, sums: Sums) -> Sums {
     #[cfg(gpu = "gfx1151")]
     let (x, y) = (whole_row(x), whole_row(y));

@@ -93,11 +93,13 @@ pub fn wait_for_inputs() {
 }
 
 /// `from` and `bytes` are multiples of 16.
+#[allow(clippy::pointers_in_nomem_asm_block, reason = "a hint reads nothing")]
 pub unsafe fn prefetch(from: *const u8, bytes: usize) {
     asm!("cp.async.bulk.prefetch.L2.global [{}], {};", in(reg64) from, in(reg32) bytes as u32, options(nomem));
 }
 
 /// It is not `pure`, so that it stays where it was written, well ahead of its use.
+#[allow(clippy::pointers_in_nomem_asm_block, reason = "nothing writes this memory")]
 pub unsafe fn load_once(from: *const u8) -> [u32; 4] {
     let (a, b, c, d);
     asm!(
