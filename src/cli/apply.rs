@@ -1,5 +1,6 @@
 //! `lfpatch apply`.
 
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -26,7 +27,8 @@ pub struct ApplyArgs {
 }
 
 pub fn run(app: &App, args: ApplyArgs) -> Result<()> {
-    let set = app.set()?;
+    // Freeing a large base file by file takes longer than leaving it to the system.
+    let set = ManuallyDrop::new(app.set()?);
     let selection = set.select(&args.selection.request())?;
     let default = Path::new("build/tree");
     let applied = match (&args.in_place, &args.out) {

@@ -1,5 +1,7 @@
 //! `lfpatch lock`.
 
+use std::mem::ManuallyDrop;
+
 use clap::Args;
 use lfpatch::Result;
 use lfpatch::manifest::Os;
@@ -15,7 +17,9 @@ pub struct LockArgs {
 }
 
 pub fn run(app: &App, args: &LockArgs) -> Result<()> {
-    let (lock, changes) = app.set()?.update_lock(args.update_toolchain)?;
+    // Never freed, as in `apply`.
+    let set = ManuallyDrop::new(app.set()?);
+    let (lock, changes) = set.update_lock(args.update_toolchain)?;
     let trees = lock
         .releases
         .iter()

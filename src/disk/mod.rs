@@ -31,6 +31,11 @@ pub struct Written {
     pub strays: Vec<String>,
 }
 
+/// Frees a large value on another thread. For a big tree that is a good part of a run's time.
+fn discard(value: impl Send + 'static) {
+    rayon::spawn(move || drop(value));
+}
+
 /// The first few of many lines.
 pub fn excerpt(lines: &[impl AsRef<str>]) -> String {
     const SHOWN: usize = 12;

@@ -79,6 +79,7 @@ pub fn write(tree: &Tree, folder: &Path, force: bool, progress: &dyn Progress) -
             .iter()
             .filter(|arrival| arrival.replaces)
             .count();
+    super::discard((found, known));
     Index::save(&state.path.join(INDEX), kept)?;
     files::optional(fs_err::remove_file(state.path.join(PENDING)))?;
     Ok(written)

@@ -32,7 +32,9 @@ pub fn scan_cached(context: &Context, root: &Path, filter: Filter<'_>) -> Result
         .join("scans")
         .join(Sha256::of(root.as_os_str().as_encoded_bytes()).to_string());
     let began = SystemTime::now();
-    let tree = scan(&root, &Index::load(&memo)?.unwrap_or_default(), filter)?;
+    let index = Index::load(&memo)?.unwrap_or_default();
+    let tree = scan(&root, &index, filter)?;
+    super::discard(index);
     let mut unread = Vec::new();
     tree.walk(&mut |_, node| match node {
         Node::File(file) if file.blob.known_id().is_none() && file.mode != Mode::Symlink => {
