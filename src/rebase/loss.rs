@@ -198,11 +198,8 @@ fn lost_additions(was: &Lines, is: &Lines, upstream: &Lines) -> Vec<String> {
                     .all(|word| others.any(|other| other == *word))
         };
         // A line that was only moved or indented is owed only while the patch still removes it.
-        let owed = was.gain(line).max(0)
-            + is.removed
-                .get(line)
-                .map_or(0, Vec::len)
-                .min(was.removed.get(line).map_or(0, Vec::len)) as isize;
+        let removals = |lines: &Lines| lines.removed.get(line).map_or(0, Vec::len) as isize;
+        let owed = was.gain(line) + removals(is).min(removals(was));
         for path in paths.iter().take((owed - kept).max(0) as usize) {
             match fresh.iter().position(adapts) {
                 Some(index) => drop(fresh.swap_remove(index)),

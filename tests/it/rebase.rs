@@ -533,3 +533,35 @@ fn a_rebase_that_stopped_while_writing_goes_either_way() {
         sandbox.ok(&["check"]);
     }
 }
+
+#[test]
+fn an_unrelated_upstream_change_never_reports_a_loss() {
+    let mut seed = 7_u32;
+    let mut text = || -> String {
+        let mut line = |_| {
+            seed = seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+            format!("word {}\n", (seed >> 16) % 5)
+        };
+        (0..6).map(&mut line).collect()
+    };
+    // Few distinct lines, so that each patch removes and adds the same ones in several files.
+    let sandbox = Sandbox::with_empty_set();
+    for number in 0..30 {
+        let merged = format!("{number}.c");
+        sandbox.write(&format!("base/{merged}"), numbered(9));
+        let mut patch = line_patch(&merged, &numbered(9), "line 5", "five");
+        for name in ["a", "b", "c"] {
+            let (path, old) = (format!("{number}{name}.c"), text());
+            sandbox.write(&format!("base/{path}"), &old);
+            patch += &diff(&path, &old, &text());
+        }
+        sandbox.add_patch(&number.to_string(), patch, "");
+    }
+    sandbox.ok(&["lock"]);
+    copy_base(&sandbox);
+    for number in 0..30 {
+        sandbox.replace(&format!("next/{number}.c"), "line 3\n", "three\n");
+    }
+    let report = sandbox.ok(&["rebase", "--onto", "next", "--dry-run"]);
+    assert_eq!(report.stdout.matches("merged").count(), 30, "{report}");
+}
