@@ -132,12 +132,13 @@ def fresh_tree(corpus: Corpus, rounds: int) -> None:
     print(f"  peak memory {max(map(int, peak.read_text().split())) / 1024:.0f} MiB")
 
 
-def one_edit(corpus: Corpus, rounds: int) -> None:
+def one_edit(corpus: Corpus, rounds: int, option: str = "--out") -> None:
     """Changes one file through the first patch, and brings the tree up to date."""
-    out, quilted = corpus.scratch / "out", corpus.copy_base("quilt")
+    out = corpus.scratch / "out" if option == "--out" else corpus.copy_base("out")
+    quilted = corpus.copy_base("quilt")
     os.environ["QUILT_PATCHES"] = str(corpus.set / "patches")
     run(quilted, "quilt", "--quiltrc=-", "push", "-aq")
-    corpus.lfpatch("apply", "--out", out)
+    corpus.lfpatch("apply", option, out)
     patch, original = corpus.patches[0], corpus.patches[0].read_bytes()
     edits = iter(range(2 * rounds))
     stamps: dict[Path, tuple[int, bytes]] = {}
@@ -165,10 +166,8 @@ def one_edit(corpus: Corpus, rounds: int) -> None:
         run(quilted, "quilt", "--quiltrc=-", "push", "-aq")
 
     stamps.update(snapshot())
-    ours = Rival(
-        "lock and apply", lambda: (corpus.lfpatch("lock"), corpus.lfpatch("apply", "--out", out)), edit, verify
-    )
-    race(f"{corpus.name}, one patch edited", rounds, ours, Rival("quilt pop and push", quilt, edit))
+    ours = Rival("lock and apply", lambda: (corpus.lfpatch("lock"), corpus.lfpatch("apply", option, out)), edit, verify)
+    race(f"{corpus.name}, one patch edited, {option}", rounds, ours, Rival("quilt pop and push", quilt, edit))
     print("  only the changed file got a new mtime")
 
 
@@ -274,6 +273,7 @@ JOBS: dict[str, tuple[Callable[[Corpus, int], None], int]] = {
     "in-place": (in_place, 31),
     "fresh": (fresh_tree, 3),
     "one-edit": (one_edit, 3),
+    "one-edit-in-place": (lambda corpus, rounds: one_edit(corpus, rounds, "--in-place"), 3),
     "kills": (kills, 200),
     "check": (check, 3),
     "edit": (edit, 3),
