@@ -7,10 +7,14 @@ use crate::{Error, Result};
 /// `0` turns off every switch that is left unset.
 pub const MASTER: Switch = Switch { name: "GGML_LF_ALL", values: Values::BOOL, default: |_| "1", off: None };
 
-/// Every switch but the master.
-pub const ALL: &[Switch] = &[
-    // One line for each.
-];
+/// Every switch but the master, by name. A module declares its own with `inventory::submit!`.
+pub fn all() -> Vec<Switch> {
+    let mut switches: Vec<Switch> = inventory::iter::<Switch>.into_iter().copied().collect();
+    switches.sort_by_key(|switch| switch.name);
+    switches
+}
+
+inventory::collect!(Switch);
 
 #[derive(Clone, Copy)]
 pub struct Switch {
@@ -79,7 +83,7 @@ pub fn load() -> Result<&'static Settings> {
     if let Some(settings) = SETTINGS.get() {
         return Ok(settings);
     }
-    let settings = Settings::read(ALL, |name| Some(std::env::var_os(name)?.to_string_lossy().into_owned()))?;
+    let settings = Settings::read(&all(), |name| Some(std::env::var_os(name)?.to_string_lossy().into_owned()))?;
     Ok(SETTINGS.get_or_init(|| settings))
 }
 

@@ -8,7 +8,7 @@ use lf_engine::{Result, switches};
 /// Prints `NAME=value` for each switch, as it stands on the device that this build uses by default.
 pub fn run() -> Result<()> {
     let settings = switches::load()?;
-    for &switch in switches::ALL {
+    for switch in switches::all() {
         writeln!(stdout(), "{}={}", switch.name, settings.value(switch, gpu::TARGETS.first().copied()))?;
     }
     Ok(())
