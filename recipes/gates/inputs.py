@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Write the gates' inputs: a seeded Qwen3 model with quantized weights, and a text.
+"""Write the gates' inputs: a seeded Qwen3 or Qwen3.5 model with quantized weights, and a text.
 
 The model says nothing, but it takes the same kernels as a real one, and needs no download.
 Its tokens are bytes. Only the standard library is used, so that this runs on a bare machine.
@@ -22,6 +22,8 @@ BLOCK_BYTES = {Q4_K: 144, Q5_K: 176, Q6_K: 210}
 ALIGNMENT = 32
 HEAD_SIZE = 128
 VOCABULARY = 512
+# The positions that a Gated DeltaNet layer convolves.
+TAPS = 4
 # As in a trained model, a few tokens then hold most of the probability.
 LOGIT_DEVIATION = 3.0
 
@@ -63,7 +65,7 @@ def mxfp4_blocks(source: random.Random, count: int, deviation: float) -> bytes:
     return bytes(data)
 
 
-def tensors(source: random.Random, width: int, layers: int) -> Iterator[Tensor]:
+def tensors(source: random.Random, width: int, layers: int, hybrid: bool) -> Iterator[Tensor]:
     def matrix(name: str, kind: int, rows: int, columns: int, gain: float = 1.0) -> Tensor:
         values, deviation = rows * columns, gain / columns**0.5
         if kind == MXFP4:
@@ -72,21 +74,41 @@ def tensors(source: random.Random, width: int, layers: int) -> Iterator[Tensor]:
             data = blocks(source, kind, values // BLOCK_VALUES, deviation)
         return f"{name}.weight", kind, [columns, rows], data
 
-    def norm(name: str, size: int) -> Tensor:
-        weights = (source.uniform(0.75, 1.25) for _ in range(size))
-        return f"{name}.weight", FLOAT, [size], struct.pack(f"<{size}f", *weights)
+    def floats(name: str, shape: list[int], low: float, high: float) -> Tensor:
+        values = [source.uniform(low, high) for _ in range(math.prod(shape))]
+        return name, FLOAT, shape, struct.pack(f"<{len(values)}f", *values)
 
-    yield matrix("token_embd", Q4_K, VOCABULARY, width, width**0.5)
-    for layer in range(layers):
-        prefix, finer = f"blk.{layer}.", Q5_K if layer % 2 else Q6_K
-        yield norm(prefix + "attn_norm", width)
-        yield matrix(prefix + "attn_q", Q4_K, width, width)
+    def norm(name: str, size: int) -> Tensor:
+        return floats(f"{name}.weight", [size], 0.75, 1.25)
+
+    def attention(prefix: str, finer: int) -> Iterator[Tensor]:
+        # Qwen3.5 has a gate for each query.
+        yield matrix(prefix + "attn_q", Q4_K, 2 * width if hybrid else width, width)
         yield matrix(prefix + "attn_k", Q4_K, width // 2, width)
         yield matrix(prefix + "attn_v", finer, width // 2, width)
         yield norm(prefix + "attn_q_norm", HEAD_SIZE)
         yield norm(prefix + "attn_k_norm", HEAD_SIZE)
         yield matrix(prefix + "attn_output", Q4_K, width, width)
-        yield norm(prefix + "ffn_norm", width)
+
+    def delta_net(prefix: str, finer: int) -> Iterator[Tensor]:
+        heads = width // HEAD_SIZE
+        yield matrix(prefix + "attn_qkv", finer, 2 * width, width)
+        yield matrix(prefix + "attn_gate", Q4_K, width, width)
+        yield matrix(prefix + "ssm_beta", Q4_K, heads, width)
+        yield matrix(prefix + "ssm_alpha", Q4_K, heads, width)
+        yield floats(prefix + "ssm_conv1d.weight", [TAPS, 2 * width], -1, 1)
+        yield floats(prefix + "ssm_dt.bias", [heads], -1, 1)
+        # Slow decays, so that a wrong state shows for many tokens.
+        yield floats(prefix + "ssm_a", [heads], -0.1, -0.01)
+        yield norm(prefix + "ssm_norm", HEAD_SIZE)
+        yield matrix(prefix + "ssm_out", Q4_K, width, width)
+
+    yield matrix("token_embd", Q4_K, VOCABULARY, width, width**0.5)
+    for layer in range(layers):
+        prefix, finer = f"blk.{layer}.", Q5_K if layer % 2 else Q6_K
+        yield norm(prefix + "attn_norm", width)
+        yield from (delta_net if hybrid and layer % 2 == 0 else attention)(prefix, finer)
+        yield norm(prefix + ("post_attention_norm" if hybrid else "ffn_norm"), width)
         yield matrix(prefix + "ffn_gate", Q4_K, 2 * width, width)
         yield matrix(prefix + "ffn_up", MXFP4 if layer % 2 else Q4_K, 2 * width, width)
         yield matrix(prefix + "ffn_down", finer, width, 2 * width)
@@ -94,23 +116,36 @@ def tensors(source: random.Random, width: int, layers: int) -> Iterator[Tensor]:
     yield matrix("output", Q6_K, VOCABULARY, width, LOGIT_DEVIATION)
 
 
-def metadata(width: int, layers: int) -> dict[str, Value]:
+def metadata(width: int, layers: int, hybrid: bool) -> dict[str, Value]:
     # Byte-level BPE spells the bytes that do not print from U+0100 on.
     printed = [byte for byte in range(33, 256) if not 127 <= byte <= 160 and byte != 173]
     letters = [chr(code) for code in [*printed, *range(256, 512 - len(printed))]]
     pairs = [(a, b) for a in "abcdefghijklmnop" for b in "abcdefghijklmnop"][:-1]
+    architecture, heads = "qwen35" if hybrid else "qwen3", width // HEAD_SIZE
+    sizes: dict[str, Value] = {
+        "block_count": layers,
+        "context_length": 4096,
+        "embedding_length": width,
+        "feed_forward_length": 2 * width,
+        "attention.head_count": heads,
+        "attention.head_count_kv": heads // 2,
+        "attention.key_length": HEAD_SIZE,
+        "attention.value_length": HEAD_SIZE,
+        "attention.layer_norm_rms_epsilon": 1e-6,
+        "rope.freq_base": 1e6,
+    }
+    if hybrid:
+        sizes |= {
+            "full_attention_interval": 2,
+            "ssm.conv_kernel": TAPS,
+            "ssm.state_size": HEAD_SIZE,
+            "ssm.group_count": heads // 2,
+            "ssm.time_step_rank": heads,
+            "ssm.inner_size": width,
+        }
     return {
-        "general.architecture": "qwen3",
-        "qwen3.block_count": layers,
-        "qwen3.context_length": 4096,
-        "qwen3.embedding_length": width,
-        "qwen3.feed_forward_length": 2 * width,
-        "qwen3.attention.head_count": width // HEAD_SIZE,
-        "qwen3.attention.head_count_kv": width // HEAD_SIZE // 2,
-        "qwen3.attention.key_length": HEAD_SIZE,
-        "qwen3.attention.value_length": HEAD_SIZE,
-        "qwen3.attention.layer_norm_rms_epsilon": 1e-6,
-        "qwen3.rope.freq_base": 1e6,
+        "general.architecture": architecture,
+        **{f"{architecture}.{key}": value for key, value in sizes.items()},
         "tokenizer.ggml.model": "gpt2",
         "tokenizer.ggml.pre": "qwen2",
         "tokenizer.ggml.tokens": [*letters, *(a + b for a, b in pairs), "<|endoftext|>"],
@@ -169,8 +204,9 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="where model.gguf and text.txt go")
     parser.add_argument("--width", type=int, default=512, choices=[512, 1024, 2048, 4096])
     parser.add_argument("--layers", type=int, default=2)
+    parser.add_argument("--hybrid", action="store_true", help="Qwen3.5: every other layer is Gated DeltaNet")
     arguments = parser.parse_args()
-    shape = arguments.width, arguments.layers
+    shape = arguments.width, arguments.layers, arguments.hybrid
     arguments.folder.mkdir(parents=True, exist_ok=True)
     weights = list(tensors(random.Random(1), *shape))
     write(arguments.folder / "model.gguf", gguf(metadata(*shape), weights))
