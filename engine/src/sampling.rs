@@ -1,12 +1,16 @@
 //! From logits to a token: penalties, top-k, top-p, min-p and then temperature, in llama.cpp's order.
+//!
+//! Every sum has a fixed order, so that equal logits and seeds give equal tokens on any machine.
 
 use std::borrow::Cow;
+
+use lf_kernels::math::{self, LOGIT_LIMIT, penalize};
 
 use crate::model::Token;
 use crate::{Error, Result};
 
 /// The tokens that penalties look back over.
-const PENALTY_WINDOW: usize = 64;
+pub const PENALTY_WINDOW: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sampling {
@@ -67,7 +71,7 @@ impl Sampling {
             _ => (0..).zip(logits.iter().copied()).collect(),
         };
         let top = kept.iter().fold(f32::MIN, |top, &(_, logit)| top.max(logit));
-        let weight = |&(_, logit): &(Token, f32)| f64::from((logit - top).exp());
+        let weight = |&(_, logit): &(Token, f32)| f64::from(math::weight(logit - top));
         let nucleus = (self.top_p < 1.0).then(|| f64::from(self.top_p) * kept.iter().map(weight).sum::<f64>());
         let floor = top + self.min_p.ln();
         kept.retain(|&(_, logit)| logit >= floor);
@@ -79,37 +83,45 @@ impl Sampling {
             });
             kept.truncate(last.map_or(kept.len(), |last| last + 1));
         }
-        Ok(Distribution::new(kept.into_iter().map(|(token, logit)| (token, ((logit - top) / self.temperature).exp()))))
+        let tempered = |(token, logit): (Token, f32)| (token, math::weight((logit - top) / self.temperature));
+        Ok(Distribution::new(kept.into_iter().map(tempered)))
     }
 
-    fn penalized<'a>(&self, logits: &'a [f32], history: &[Token]) -> Cow<'a, [f32]> {
+    /// The tokens that are penalized after `history`, each with what it loses beside the repeat penalty.
+    pub fn penalties(&self, history: &[Token]) -> Vec<(Token, f32)> {
         if (self.repeat_penalty, self.presence_penalty, self.frequency_penalty) == (1.0, 0.0, 0.0) {
-            return logits.into();
+            return Vec::new();
         }
         let mut recent = history[history.len().saturating_sub(PENALTY_WINDOW)..].to_vec();
         recent.sort_unstable();
-        let mut logits = logits.to_vec();
-        for repeats in recent.chunk_by(Token::eq) {
-            let Some(logit) = logits.get_mut(repeats[0] as usize) else { continue };
-            *logit = if *logit > 0.0 { *logit / self.repeat_penalty } else { *logit * self.repeat_penalty };
-            *logit -= self.presence_penalty + repeats.len() as f32 * self.frequency_penalty;
+        let penalty =
+            |repeats: &[Token]| (repeats[0], self.presence_penalty + repeats.len() as f32 * self.frequency_penalty);
+        recent.chunk_by(Token::eq).map(penalty).collect()
+    }
+
+    fn penalized<'a>(&self, logits: &'a [f32], history: &[Token]) -> Cow<'a, [f32]> {
+        let mut logits = Cow::from(logits);
+        for (token, penalty) in self.penalties(history) {
+            if let Some(logit) = logits.to_mut().get_mut(token as usize) {
+                *logit = penalize(*logit, self.repeat_penalty, penalty);
+            }
         }
-        logits.into()
+        logits
     }
 }
 
 /// Refuses NaN, and values so large that a penalty could make them infinite.
 pub fn check_finite(logits: &[f32]) -> Result<()> {
-    let sane = logits.iter().fold(true, |sane, logit| sane & (logit.abs() < 1e30));
+    let sane = logits.iter().fold(true, |sane, logit| sane & (logit.abs() < LOGIT_LIMIT));
     if sane { Ok(()) } else { Err(Error::NotFinite) }
 }
 
-/// Likelier first, and of equals the lower token.
+/// Likelier first, and of equals the lower token. Adding zero makes the two zeros equal.
 fn by_likelihood(a: &(Token, f32), b: &(Token, f32)) -> std::cmp::Ordering {
-    b.1.total_cmp(&a.1).then(a.0.cmp(&b.0))
+    (b.1 + 0.0).total_cmp(&(a.1 + 0.0)).then(a.0.cmp(&b.0))
 }
 
-/// The `count` highest logits with their tokens, in any order.
+/// The `count` highest logits with their tokens, the highest first.
 pub fn likeliest(logits: &[f32], count: usize) -> Vec<(Token, f32)> {
     const RUN: usize = 64;
     let (mut kept, mut floor) = (Vec::new(), f32::NEG_INFINITY);
@@ -130,6 +142,7 @@ pub fn likeliest(logits: &[f32], count: usize) -> Vec<(Token, f32)> {
     if kept.len() > count {
         thin(&mut kept);
     }
+    kept.sort_unstable_by(by_likelihood);
     kept
 }
 
@@ -222,9 +235,8 @@ mod tests {
         for _ in 0..300 {
             let logits: Vec<f32> = (0..random.usize(1..900)).map(|_| random.i8(..).into()).collect();
             let count = random.usize(1..=logits.len().min(70));
-            let (mut all, mut found) = ((0..).zip(logits.clone()).collect::<Vec<_>>(), likeliest(&logits, count));
+            let (mut all, found) = ((0..).zip(logits.clone()).collect::<Vec<_>>(), likeliest(&logits, count));
             all.sort_by(by_likelihood);
-            found.sort_by(by_likelihood);
             assert_eq!(found, all[..count]);
         }
     }

@@ -220,13 +220,7 @@ impl<L: Listener> Scheduler<L> {
     fn draft(&mut self) -> Result<()> {
         let decoding = self.jobs.iter_mut().filter(|job| job.is_decoding());
         let mut drafts: Vec<_> = decoding
-            .map(|job| Draft {
-                slot: job.slot,
-                room: job.limit - job.tokens.len() - 1,
-                tokens: &job.tokens,
-                sampler: &mut job.sampler,
-                guesses: Vec::new(),
-            })
+            .map(|job| Draft::new(job.slot, &job.tokens, &mut job.sampler, job.limit - job.tokens.len() - 1))
             .collect();
         self.drafter.draft(&mut drafts)?;
         let guesses: Vec<_> = drafts.into_iter().map(|draft| draft.guesses).collect();

@@ -31,6 +31,8 @@ pub enum Values {
     OneOf(&'static [&'static str]),
     /// Whole numbers from the first to the second.
     Range(usize, usize),
+    /// Any number from the first to the second.
+    Real(f32, f32),
 }
 
 impl Values {
@@ -42,6 +44,9 @@ impl Values {
             Self::OneOf(values) if !values.contains(&value) => Err(values.join(" or ")),
             Self::Range(min, max) if !value.parse().is_ok_and(|number| (min..=max).contains(&number)) => {
                 Err(format!("a whole number from {min} to {max}"))
+            }
+            Self::Real(min, max) if !value.parse().is_ok_and(|number| (min..=max).contains(&number)) => {
+                Err(format!("a number from {min} to {max}"))
             }
             _ => Ok(()),
         }
@@ -74,6 +79,11 @@ impl Settings {
     pub fn number(&self, switch: Switch, gpu: Option<&str>) -> usize {
         self.value(switch, gpu).parse().expect("the switch takes numbers")
     }
+
+    /// The value of a switch that takes fractions.
+    pub fn real(&self, switch: Switch, gpu: Option<&str>) -> f32 {
+        self.value(switch, gpu).parse().expect("the switch takes numbers")
+    }
 }
 
 static SETTINGS: OnceLock<Settings> = OnceLock::new();
@@ -98,9 +108,12 @@ mod tests {
         off: Some("0"),
     };
     const SIZE: Switch = Switch { name: "SIZE", values: Values::Range(1, 9), default: |_| "4", off: None };
+    const SHARE: Switch = Switch { name: "SHARE", values: Values::Real(0.0, 1.0), default: |_| "0.5", off: None };
 
     fn read(variables: &[(&str, &str)]) -> Result<Settings> {
-        Settings::read(&[FAST, SIZE], |name| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned()))
+        Settings::read(&[FAST, SIZE, SHARE], |name| {
+            variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned())
+        })
     }
 
     #[test]
@@ -111,6 +124,7 @@ mod tests {
         assert_eq!(read(&[("GGML_LF_ALL", "0")]).unwrap().value(FAST, gpu), "0");
         assert_eq!(read(&[("GGML_LF_ALL", "0"), ("FAST", "1")]).unwrap().value(FAST, gpu), "1");
         assert_eq!(read(&[("GGML_LF_ALL", "0")]).unwrap().number(SIZE, gpu), 4);
+        assert_eq!(read(&[("SHARE", ".25")]).unwrap().real(SHARE, gpu), 0.25);
     }
 
     #[test]
@@ -118,5 +132,11 @@ mod tests {
         let error = |name, value| read(&[(name, value)]).err().unwrap().to_string();
         assert_eq!(error("FAST", "yes"), "FAST=yes is not understood; expected 0 or 1 or 2");
         assert_eq!(error("SIZE", "10"), "SIZE=10 is not understood; expected a whole number from 1 to 9");
+        for value in ["1.5", "-0.1", "nan", "0,5"] {
+            assert_eq!(
+                error("SHARE", value),
+                format!("SHARE={value} is not understood; expected a number from 0 to 1")
+            );
+        }
     }
 }

@@ -21,6 +21,7 @@ pub mod attention;
 pub mod delta;
 pub mod format;
 mod intrinsics;
+pub mod math;
 pub mod matmul;
 mod memory;
 pub mod operand;

@@ -66,6 +66,17 @@ impl DeviceArgs {
         })
     }
 
+    /// The kind of GPU that is used or emulated.
+    pub fn gpu(&self) -> Option<&'static str> {
+        match self.choice() {
+            Choice::Cpu => None,
+            Choice::Gpu => gpu::TARGETS.first().copied(),
+            Choice::EmuNvidia => Some(gpu::emulated_target(Layout::Nvidia)),
+            Choice::EmuRdna4 => Some(gpu::emulated_target(Layout::Rdna4)),
+            Choice::EmuRdna3 => Some(gpu::emulated_target(Layout::Rdna3)),
+        }
+    }
+
     pub fn open(&self) -> Result<Box<dyn Device>> {
         match self.choice() {
             Choice::Cpu => {

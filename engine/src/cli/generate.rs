@@ -1,6 +1,6 @@
 //! The options that `run` and `serve` share: the context, sampling and drafts.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use lf_engine::draft::{Chain, DraftSettings, Drafter, ModelDrafter, NgramDrafter};
 use lf_engine::gguf::Gguf;
@@ -132,8 +132,12 @@ impl GenerateArgs {
             );
         }
         let drafter = self.drafter(&config, tokenizer, options)?;
-        let model = Model::load(gguf, self.model.device.open()?, options.with_drafts(drafter.longest()))?;
+        let model = self.open(gguf, options.with_drafts(drafter.longest()))?;
         Ok(Scheduler::new(model, drafter))
+    }
+
+    fn open(&self, gguf: &Gguf, options: Options) -> Result<Model> {
+        Model::load(gguf, self.model.device.open()?, options)
     }
 
     fn drafter(&self, target: &Config, tokenizer: &Tokenizer, options: Options) -> Result<Box<dyn Drafter>> {
@@ -146,25 +150,29 @@ impl GenerateArgs {
         let mut drafters: Vec<Box<dyn Drafter>> = Vec::new();
         for kind in types {
             match (kind, model_draft) {
-                (SpecType::NgramSimple, _) => {
-                    drafters.push(Box::new(NgramDrafter { longest: self.draft.spec_draft_n_max }))
-                }
                 (SpecType::DraftSimple, Some(path)) => {
-                    drafters.push(Box::new(self.model_drafter(path, target, tokenizer, options)?))
+                    let gguf = Gguf::open(path)?;
+                    let drafter = self.model_drafter(&gguf, target, tokenizer, options)?;
+                    drafters.push(drafter);
                 }
+                (SpecType::NgramSimple, _) => drafters.push(self.ngram_drafter()?),
                 _ => {}
             }
         }
         Ok(Box::new(Chain::new(drafters)))
     }
 
+    fn ngram_drafter(&self) -> Result<Box<dyn Drafter>> {
+        Ok(Box::new(NgramDrafter { longest: self.draft.spec_draft_n_max }))
+    }
+
     fn model_drafter(
         &self,
-        path: &Path,
+        gguf: &Gguf,
         target: &Config,
         tokenizer: &Tokenizer,
         options: Options,
-    ) -> Result<ModelDrafter> {
+    ) -> Result<Box<dyn Drafter>> {
         let settings = DraftSettings {
             longest: self.draft.spec_draft_n_max,
             min_probability: self.draft.spec_draft_p_min,
@@ -173,13 +181,17 @@ impl GenerateArgs {
         if !(0.0..=1.0).contains(&settings.min_probability) {
             return Err(Error::Input("--spec-draft-p-min must be from 0 to 1".into()));
         }
-        let gguf = Gguf::open(path)?;
-        if let Some(token) = Tokenizer::read(&gguf)?.first_difference(tokenizer) {
+        let model = self.draft_model(gguf, tokenizer, options)?;
+        Ok(Box::new(ModelDrafter::new(model, target.vocabulary, settings)))
+    }
+
+    fn draft_model(&self, gguf: &Gguf, tokenizer: &Tokenizer, options: Options) -> Result<Model> {
+        if let Some(token) = Tokenizer::read(gguf)?.first_difference(tokenizer) {
             return Err(
                 gguf.error(format_args!("it cannot draft for the model: their vocabularies differ at token {token}"))
             );
         }
-        let options = Options { rollback: settings.longest, ..options.with_drafts(0) };
-        Ok(ModelDrafter::new(Model::load(&gguf, self.model.device.open()?, options)?, target.vocabulary, settings))
+        let options = Options { rollback: self.draft.spec_draft_n_max, ..options.with_drafts(0) };
+        self.open(gguf, options)
     }
 }

@@ -36,7 +36,7 @@ enum Command {
     /// Check each op against a reference, or time it
     TestOps(test_ops::Args),
     /// List the switches, with their values
-    Switches,
+    Switches(device::DeviceArgs),
 }
 
 pub fn main() -> ExitCode {
@@ -59,7 +59,7 @@ fn run(command: Command) -> Result<()> {
         Command::Perplexity(args) => perplexity::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::TestOps(args) => test_ops::run(&args),
-        Command::Switches => switches::run(),
+        Command::Switches(device) => switches::run(&device),
     }
 }
 

@@ -1,5 +1,6 @@
-//! `lf-engine run`: answers one prompt, or chats.
+//! `lf-engine run`: answers prompts, or chats.
 
+use std::collections::HashMap;
 use std::io::{IsTerminal, Write, stderr, stdin, stdout};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
@@ -11,16 +12,19 @@ use lf_engine::text::{ChatTemplate, Message, Piece, Reply, Tokenizer};
 use lf_engine::{Error, Result};
 
 use super::generate::GenerateArgs;
-use super::read_text;
+use super::{positive, read_text};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The message to answer; with none, each line of the input is a turn of a chat
+    /// The message to answer; may be repeated. With none, each line of the input is a turn of a chat
     #[arg(short, long, group = "text", allow_hyphen_values = true)]
-    prompt: Option<String>,
-    /// Read the prompt from a file
+    prompt: Vec<String>,
+    /// Read a prompt from a file; may be repeated
     #[arg(short, long, group = "text")]
-    file: Option<PathBuf>,
+    file: Vec<PathBuf>,
+    /// (-np) Slots: the prompts that are answered together
+    #[arg(long, alias = "np", default_value = "1", value_parser = positive().range(1..=256))]
+    parallel: usize,
     /// (-sys) The system message
     #[arg(long, alias = "sys")]
     system_prompt: Option<String>,
@@ -58,17 +62,24 @@ pub fn run(args: &Args) -> Result<()> {
         template: (!args.raw).then(|| ChatTemplate::read(&gguf, &tokenizer)).transpose()?,
         messages: args.system_prompt.iter().map(|text| Message::new("system", text)).collect(),
     };
-    let Some(prompt) = args.file.as_deref().map(read_text).transpose()?.or_else(|| args.prompt.clone()) else {
+    let mut prompts = args.file.iter().map(|path| read_text(path)).collect::<Result<Vec<_>>>()?;
+    prompts.extend_from_slice(&args.prompt);
+    if prompts.is_empty() {
         return session.chat(&mut args.generate.load(&gguf, &tokenizer, 1)?);
-    };
-    let (request, printer) = session.turn(&prompt)?;
-    if args.print_tokens {
-        return Ok(writeln!(stdout(), "{:?}", request.prompt)?);
     }
-    request.check(config.vocabulary, args.generate.context(&config, 1)?)?;
-    let summary = session.answer(&mut args.generate.load(&gguf, &tokenizer, 1)?, request, printer)?;
-    eprintln!("{}", describe(&summary));
-    Ok(())
+    let (opening, mut turns) = (session.messages.len(), Vec::new());
+    for (place, prompt) in prompts.iter().enumerate() {
+        session.messages.truncate(opening);
+        let (request, printer) = session.turn(prompt)?;
+        turns.push((request, Printer { place, ..printer }));
+    }
+    if args.print_tokens {
+        return Ok(turns.iter().try_for_each(|(request, _)| writeln!(stdout(), "{:?}", request.prompt))?);
+    }
+    let slots = args.parallel.min(turns.len());
+    let context = args.generate.context(&config, slots)?;
+    turns.iter().try_for_each(|(request, _)| request.check(config.vocabulary, context))?;
+    answer(&mut args.generate.load(&gguf, &tokenizer, slots)?, turns, args.generate.max_tokens())
 }
 
 impl<'a> Session<'a> {
@@ -81,7 +92,11 @@ impl<'a> Session<'a> {
             let line = line.trim_start_matches('\u{feff}');
             if !line.trim().is_empty() {
                 let (request, printer) = self.turn(line)?;
-                self.answer(scheduler, request, printer)?;
+                let (mut printer, summary) = scheduler.complete(request, printer)?;
+                printer.finish(&summary, self.args.generate.max_tokens())?;
+                let Piece { reasoning, content } = printer.whole;
+                let reasoning_content = Some(reasoning).filter(|reasoning| !reasoning.is_empty());
+                self.messages.push(Message { role: "assistant".into(), content, reasoning_content });
             }
         }
     }
@@ -105,39 +120,55 @@ impl<'a> Session<'a> {
             ends: if self.args.ignore_eos { Vec::new() } else { self.tokenizer.turn_ends.clone() },
             reuse: true,
         };
-        Ok((request, Printer { tokenizer: self.tokenizer, reply, whole: Piece::default(), failure: None }))
+        let (held, whole) = Default::default();
+        Ok((request, Printer { tokenizer: self.tokenizer, reply, place: 0, held, whole, failure: None }))
     }
+}
 
-    fn answer(
-        &mut self,
-        scheduler: &mut Scheduler<Printer<'a>>,
-        request: Request,
-        printer: Printer<'a>,
-    ) -> Result<Summary> {
-        let limit = request.max_tokens;
-        let (mut printer, summary) = scheduler.complete(request, printer)?;
-        let rest = printer.reply.finish();
-        printer.failure.take().map_or_else(|| printer.print(&rest), Err)?;
-        writeln!(stdout())?;
-        if summary.cut && summary.reply_tokens < limit {
-            eprintln!("warning: the reply was cut, because the context is full; raise -c");
-        }
-        let Piece { reasoning, content } = printer.whole;
-        let reasoning_content = Some(reasoning).filter(|reasoning| !reasoning.is_empty());
-        self.messages.push(Message { role: "assistant".into(), content, reasoning_content });
-        Ok(summary)
+/// Answers `turns` as slots come free, and prints the replies in their order.
+fn answer<'a>(scheduler: &mut Scheduler<Printer<'a>>, turns: Vec<(Request, Printer<'a>)>, limit: usize) -> Result<()> {
+    let (places, mut waiting, mut ended) = (0..turns.len(), turns.into_iter(), HashMap::new());
+    for place in places {
+        let (mut printer, summary) = loop {
+            if let Some(reply) = ended.remove(&place) {
+                break reply;
+            }
+            for (request, printer) in waiting.by_ref().take(scheduler.free_slots()) {
+                scheduler.start(request, printer);
+            }
+            ended.extend(scheduler.step().into_iter().map(|reply| (reply.0.place, reply)));
+        };
+        let summary = summary?;
+        printer.finish(&summary, limit)?;
+        eprintln!("{}", describe(&summary));
     }
+    Ok(())
 }
 
 /// Streams a reply's content to the output, and its reasoning to the error stream.
 struct Printer<'a> {
     tokenizer: &'a Tokenizer,
     reply: Reply,
+    /// Among the replies. Only the first streams; the text of the others is `held` until they are finished.
+    place: usize,
+    held: Piece,
     whole: Piece,
     failure: Option<Error>,
 }
 
 impl Printer<'_> {
+    /// Prints the rest of a reply that was allowed `limit` tokens.
+    fn finish(&mut self, summary: &Summary, limit: usize) -> Result<()> {
+        let mut rest = std::mem::take(&mut self.held);
+        rest.append(&self.reply.finish());
+        self.failure.take().map_or_else(|| self.print(&rest), Err)?;
+        writeln!(stdout())?;
+        if summary.cut && summary.reply_tokens < limit {
+            eprintln!("warning: the reply was cut, because the context is full; raise -c");
+        }
+        Ok(())
+    }
+
     fn print(&mut self, piece: &Piece) -> Result<()> {
         write!(stderr(), "{}", piece.reasoning)?;
         if !piece.content.is_empty() && self.whole.content.is_empty() && !self.whole.reasoning.is_empty() {
@@ -152,7 +183,10 @@ impl Printer<'_> {
 impl Listener for Printer<'_> {
     fn token(&mut self, token: Token) -> ControlFlow<()> {
         let piece = self.reply.push(self.tokenizer.bytes(token));
-        self.failure = self.print(&piece).err();
+        match self.place {
+            0 => self.failure = self.print(&piece).err(),
+            _ => self.held.append(&piece),
+        }
         if self.reply.stopped() || self.failure.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 }

@@ -1,8 +1,8 @@
 //! Speculative decoding: drafters guess the next tokens, and the model checks them all in one pass.
 
-mod model;
-mod ngram;
-mod verify;
+pub mod model;
+pub mod ngram;
+pub mod verify;
 
 use crate::Result;
 use crate::model::Token;
@@ -27,7 +27,15 @@ pub struct Draft<'a> {
     pub sampler: &'a mut Sampler,
     /// The most guesses that the context and the reply's length leave room for.
     pub room: usize,
+    /// The most guesses that are worth a draft model's passes. It starts as `room`, and never exceeds it.
+    pub wanted: usize,
     pub guesses: Vec<Guess>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(slot: usize, tokens: &'a [Token], sampler: &'a mut Sampler, room: usize) -> Self {
+        Self { slot, tokens, sampler, room, wanted: room, guesses: Vec::new() }
+    }
 }
 
 pub trait Drafter: Send {

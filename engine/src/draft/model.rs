@@ -106,7 +106,7 @@ impl Drafter for ModelDrafter {
     fn draft(&mut self, drafts: &mut [Draft]) -> Result<()> {
         let mut growing = Vec::new();
         for draft in drafts.iter_mut().filter(|draft| draft.guesses.is_empty()) {
-            let width = self.settings.longest.min(draft.room);
+            let width = self.settings.longest.min(draft.wanted);
             if width > 0 && self.catch_up(draft.slot, draft.tokens)? {
                 growing.push(Growing { tokens: draft.tokens.to_vec(), draft, width });
             }

@@ -20,7 +20,7 @@ fn json(command: &mut Command) -> Value {
 }
 
 #[track_caller]
-fn fails(command: &mut Command, cause: &str) {
+pub fn fails(command: &mut Command, cause: &str) {
     let output = command.output().unwrap();
     let message = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.code() == Some(1) && message.contains(cause), "{message:?} does not say {cause:?}");
@@ -34,6 +34,12 @@ fn a_seed_fixes_the_reply_with_or_without_drafts() {
     assert_eq!(first, reply("--seed 1 -ub 3"));
     assert_eq!(first, reply("--seed 1 -md qwen35.gguf --spec-type ngram-simple,draft-simple"));
     assert_eq!(first, reply("--seed 1 -md llama.gguf --spec-draft-n-max 5"));
+}
+
+#[test]
+fn each_prompt_is_a_chat_of_its_own() {
+    let reply = |flags: &str| output(&mut engine(&format!("run -m qwen35.gguf -sys Be -n 9 --seed 1 {flags}")));
+    assert_eq!(reply("-p Hi -p More -np 2"), reply("-p Hi") + &reply("-p More"));
 }
 
 #[test]

@@ -3,9 +3,11 @@
 mod cli;
 mod common;
 mod damage;
+mod drafts;
 mod gpu;
 mod ops;
 mod oracles;
 mod scheduling;
+mod scripted;
 mod serve;
 mod shapes;

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use crate::common::engine;
 
 const PATIENCE: Duration = Duration::from_secs(60);
-const CHAT: &str = "POST /v1/chat/completions";
-const TEXT: &str = "POST /v1/completions";
+pub const CHAT: &str = "POST /v1/chat/completions";
+pub const TEXT: &str = "POST /v1/completions";
 
 pub struct Server {
     child: Child,
@@ -28,7 +28,11 @@ impl Drop for Server {
 
 impl Server {
     pub fn start(flags: &str) -> Self {
-        let mut child = engine(&format!("serve --port 0 {flags}")).stderr(Stdio::piped()).spawn().unwrap();
+        Self::spawn(&mut engine(&format!("serve {flags}")))
+    }
+
+    pub fn spawn(serve: &mut Command) -> Self {
+        let mut child = serve.args(["--port", "0"]).stderr(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(child.stderr.as_mut().unwrap()).lines().map(Result::unwrap);
         let address = lines.find_map(|line| line.strip_prefix("listening on http://")?.parse().ok()).unwrap();
         Self { child, address, key: "" }
@@ -71,7 +75,7 @@ impl Server {
     }
 
     #[track_caller]
-    fn refuses(&self, target: &str, body: &str, status: u16, cause: &str) {
+    pub fn refuses(&self, target: &str, body: &str, status: u16, cause: &str) {
         let (found, body) = self.exchange(target, body);
         let error: Value = serde_json::from_str(&body).unwrap();
         assert!(found == status && error["error"]["message"].as_str().unwrap().contains(cause), "{found} {body}");

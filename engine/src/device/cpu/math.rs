@@ -1,22 +1,9 @@
 //! Element-wise maths in forms that the compiler vectorizes. Sums run in one fixed order on every instruction set.
 
+use lf_kernels::math::ROUNDER;
+pub use lf_kernels::math::{exp, weight};
+
 const LANES: usize = 16;
-
-/// Added to a small number, this leaves it rounded to an integer in the low bits of the sum.
-const ROUNDER: f32 = 12_582_912.0;
-
-/// `e^x` within 3e-7, with `x` held to ±87.
-#[inline(always)]
-pub fn exp(x: f32) -> f32 {
-    let x = x.clamp(-87.0, 87.0);
-    let shifted = x * std::f32::consts::LOG2_E + ROUNDER;
-    let power = shifted - ROUNDER;
-    // ln 2 in two parts, the first exact in a product with `power`.
-    let r = x - power * 0.693_359_4 + power * 2.121_944_4e-4;
-    let tail = 1.0 / 6.0 + r * (1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0)));
-    let series = 1.0 + r * (1.0 + r * (0.5 + r * tail));
-    series * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
-}
 
 #[inline(always)]
 pub fn sigmoid(x: f32) -> f32 {
@@ -69,14 +56,6 @@ pub fn rms_norm(values: &mut [f32], gain: &[f32], epsilon: f32) {
     for (value, gain) in values.iter_mut().zip(gain) {
         *value *= scale * gain;
     }
-}
-
-/// A softmax weight, from a score's distance to the top one. Far below it the weight is zero, which keeps products
-/// clear of slow denormals.
-#[inline(always)]
-pub fn weight(distance: f32) -> f32 {
-    let weight = exp(distance);
-    if distance < -60.0 { 0.0 } else { weight }
 }
 
 /// Rounds values to whole steps within ±127, and returns those with the step. A NaN makes the step NaN.

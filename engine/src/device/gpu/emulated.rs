@@ -20,11 +20,7 @@ pub struct Emulator {
 impl Emulator {
     pub fn new(layout: Layout) -> Self {
         let name = format!("emulated {layout:?}");
-        let target = match layout {
-            Layout::Nvidia => "sm_90",
-            Layout::Rdna4 => "gfx1201",
-            Layout::Rdna3 => "gfx1151",
-        };
+        let target = super::emulated_target(layout);
         Self {
             properties: Properties { name, target, layout, multiprocessors: MULTIPROCESSORS },
             allocations: Vec::new(),

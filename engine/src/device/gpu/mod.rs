@@ -72,3 +72,12 @@ pub fn open() -> Result<Box<dyn Device>> {
 pub fn emulated(layout: Layout) -> Result<Box<dyn Device>> {
     Gpu::boxed(emulated::Emulator::new(layout))
 }
+
+/// The GPU that the emulator stands for.
+pub fn emulated_target(layout: Layout) -> &'static str {
+    match layout {
+        Layout::Nvidia => "sm_90",
+        Layout::Rdna4 => "gfx1201",
+        Layout::Rdna3 => "gfx1151",
+    }
+}
