@@ -7,12 +7,14 @@ llama-tokenize and llama-perplexity on the PATH.
 
 import argparse
 import importlib
+import itertools
 import json
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import tokenizers
@@ -199,10 +201,62 @@ def write_formats() -> None:
         row = blocks.reshape(1, -1)
         writer.add_tensor(name, row, raw_dtype=kind)
         writer.add_tensor(f"{name}.floats", gguf.dequantize(row, kind))
+    finish(writer)
+
+
+def finish(writer: Any) -> None:
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def run_indexer(positions: int, picks: int) -> dict[str, Any]:
+    """What goes into the scores of a random deepseek_v32 indexer, and what comes out."""
+    gguf = importlib.import_module("gguf")
+    modeling = importlib.import_module("transformers.models.deepseek_v32.modeling_deepseek_v32")
+    config = modeling.DeepseekV32Config(hidden_size=64, q_lora_rank=32, index_topk=picks)
+    indexer, q4_0 = modeling.DeepseekV32Indexer(config, 0), gguf.GGMLQuantizationType.Q4_0
+    for layer in (indexer.wq_b, indexer.wk, indexer.weights_proj):
+        torch.nn.init.normal_(layer.weight, std=layer.in_features**-0.5)
+    hidden, latent = torch.randn(1, positions, 64), torch.randn(1, positions, 32)
+    rope = modeling.DeepseekV32RotaryEmbedding(config)(hidden, torch.arange(positions)[None])
+    seen: dict[str, Any] = {}
+    matmul = torch.matmul
+
+    def stored_matmul(left: Any, right: Any) -> Any:
+        """The first product has its inputs rounded as the file holds them. The second gives the scores."""
+        if not seen:
+            seen["queries"] = gguf.quantize(left.reshape(positions, -1).numpy(), q4_0)
+            seen["keys"] = right[0, 0].T.half().numpy()
+            queries = torch.from_numpy(gguf.dequantize(seen["queries"], q4_0))
+            return matmul(queries.view_as(left), right.half().float())
+        scores = matmul(left, right)
+        seen["weights"] = (left[0, :, 0] * indexer.softmax_scale).numpy()
+        seen["scores"] = scores[0, :, 0].tril().numpy()
+        return scores
+
+    with mock.patch("torch.matmul", stored_matmul):
+        chosen = indexer(hidden, latent, rope, torch.arange(positions + 1)[None])
+    return seen | {"picks": chosen[0].sort().values.float().numpy()}
+
+
+def write_indexer() -> None:
+    """indexer.gguf: the keys of a sequence, and the rest for its last 16 tokens."""
+    gguf = importlib.import_module("gguf")
+    positions, tokens, picks = 144, 16, 48
+    # Rounding must not decide a pick, so the last one in needs a lead over the first one out.
+    for seed in itertools.count():
+        torch.manual_seed(seed)
+        tensors = run_indexer(positions, picks)
+        rows = (np.sort(tensors["scores"][row, : row + 1]) for row in range(positions - tokens, positions))
+        if all(row[-picks] - row[-picks - 1] > 2e-3 for row in rows):
+            break
+    writer = gguf.GGUFWriter(DATA / "indexer.gguf", "none")
+    for name, values in tensors.items():
+        kept = np.ascontiguousarray(values if name == "keys" else values[-tokens:])
+        writer.add_tensor(name, kept, raw_dtype=gguf.GGMLQuantizationType.Q4_0 if name == "queries" else None)
+    finish(writer)
 
 
 def main() -> None:
@@ -214,6 +268,7 @@ def main() -> None:
         write_model(name)
     write_logit_file()
     write_formats()
+    write_indexer()
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ mod kernel;
 pub mod attention;
 pub mod delta;
 pub mod format;
+pub mod indexer;
 mod intrinsics;
 pub mod math;
 pub mod matmul;

@@ -7,16 +7,26 @@ use std::time::Instant;
 
 use lf_engine::gguf::Gguf;
 use lf_engine::model::{Entry, Model, Options, Token};
+use lf_engine::optest::timing::Plan;
 use lf_engine::{Error, Result};
 use serde::Serialize;
 
 use super::device::{CacheType, DeviceArgs};
-use super::{Output, count, positive};
+use super::{Output, count, positive, test_ops};
+
+const MODEL_OPTIONS: [&str; 7] =
+    ["model", "n_prompt", "n_gen", "ubatch_size", "cache_type_k", "cache_type_v", "parallel"];
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(short, long)]
-    model: PathBuf,
+    #[arg(short, long, required_unless_present = "indexer")]
+    model: Option<PathBuf>,
+    /// Time one Lightning Indexer in place of a model, for each -d and -b
+    #[arg(long, conflicts_with_all = MODEL_OPTIONS)]
+    indexer: bool,
+    /// The numbers of positions that the indexer keeps
+    #[arg(long, value_name = "K", value_delimiter = ',', default_value = "2048", value_parser = positive(), conflicts_with = "model")]
+    indexer_top_k: Vec<usize>,
     #[command(flatten)]
     device: DeviceArgs,
     /// Prompt lengths to time; 0 for none
@@ -69,7 +79,8 @@ struct Test {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let gguf = Gguf::open(&args.model)?;
+    let Some(model) = &args.model else { return time_indexer(args) };
+    let gguf = Gguf::open(model)?;
     let tests = args.tests();
     if tests.is_empty() {
         return Err(Error::Input("there is nothing to time with -p 0 and -n 0".into()));
@@ -100,6 +111,13 @@ pub fn run(args: &Args) -> Result<()> {
         writeln!(stdout(), "{:#}", serde_json::json!(results))?;
     }
     Ok(())
+}
+
+fn time_indexer(args: &Args) -> Result<()> {
+    let (open, filters) = (|| args.device.open(), ["indexer".to_owned()]);
+    let all = test_ops::plan(&args.device, &open, &args.batch_size, args.repetitions);
+    let plan = Plan { filters: &filters, index_depths: &args.n_depth, index_picks: &args.indexer_top_k, ..all };
+    test_ops::print_timings(&plan, args.output)
 }
 
 /// Each of `tests` with each of `values`.

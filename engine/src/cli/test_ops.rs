@@ -4,7 +4,7 @@ use std::io::{Write, stdout};
 use std::num::NonZero;
 
 use lf_engine::optest::timing::Plan;
-use lf_engine::optest::{Suite, Tier, Tolerance};
+use lf_engine::optest::{Open, Suite, Tier, Tolerance};
 use lf_engine::{Error, Result};
 
 use super::Output;
@@ -74,25 +74,28 @@ fn test(args: &Args) -> Result<()> {
 
 fn time(args: &Args) -> Result<()> {
     let batches: Vec<usize> = args.rows.iter().map(|rows| rows.get()).collect();
-    let (bytes, work) = match args.device.choice() {
-        Choice::Gpu => (1 << 30, 1 << 39),
-        _ => (1 << 28, 1 << 33),
+    let open = || args.device.open();
+    let plan = Plan { filters: &args.filter, ..plan(&args.device, &open, &batches, args.repetitions) };
+    print_timings(&plan, args.output)
+}
+
+/// Every op, at sizes that suit the device.
+pub(super) fn plan<'a>(device: &DeviceArgs, open: Open<'a>, batches: &'a [usize], repeats: NonZero<usize>) -> Plan<'a> {
+    let (bytes, work, index_depths): (_, _, &[_]) = match device.choice() {
+        Choice::Gpu => (1 << 30, 1 << 39, &[4096, 131_072, 491_520]),
+        _ => (1 << 28, 1 << 33, &[4096]),
     };
-    let plan = Plan {
-        open: &|| args.device.open(),
-        filters: &args.filter,
-        batches: &batches,
-        bytes,
-        work,
-        repeats: args.repetitions.get(),
-    };
-    if args.output == Output::Md {
+    Plan { open, filters: &[], batches, index_depths, index_picks: &[512, 2048], bytes, work, repeats: repeats.get() }
+}
+
+pub(super) fn print_timings(plan: &Plan, output: Output) -> Result<()> {
+    if output == Output::Md {
         writeln!(stdout(), "| {:31} | rows |         µs |    GB/s | TFLOP/s |", "op")?;
         writeln!(stdout(), "| {:-<31} | ---: | ---------: | ------: | ------: |", "")?;
     }
     let mut timings = Vec::new();
     plan.run(|it| {
-        if args.output == Output::Md {
+        if output == Output::Md {
             writeln!(
                 stdout(),
                 "| {:31} | {:4} | {:10.2} | {:7.1} | {:7.2} |",
@@ -109,7 +112,7 @@ fn time(args: &Args) -> Result<()> {
     if timings.is_empty() {
         return Err(Error::Input("no op matches the filter".into()));
     }
-    if args.output == Output::Json {
+    if output == Output::Json {
         writeln!(stdout(), "{:#}", serde_json::json!(timings))?;
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! Shape and bounds validation, shared by all devices. Kernels trust whatever passes here, so their memory safety rests
 //! on it. It runs for every token and formats nothing unless it fails.
 
+use super::indexer::{self, Index, MOST_PICKS, MOST_POSITIONS, Scoring, TopK};
 use super::{
     Attention, CacheShape, Delta, Floats, HostMatrix, Matrix, Op, Operand, Projection, Span, StateShape, TAPS, Vector,
 };
@@ -71,6 +72,17 @@ pub fn check_state(shape: StateShape) -> Result<()> {
     fits("state", [slots, planes, value_heads])
 }
 
+/// Checks that an indexer's cache of this size can be made.
+pub fn check_index_cache(slots: usize, positions: usize) -> Result<()> {
+    named("index cache", exact_positions(positions))?;
+    fits("index cache", [slots, positions, 1])
+}
+
+fn exact_positions(positions: usize) -> Verdict {
+    require!(positions <= MOST_POSITIONS, "{positions} positions, where at most {MOST_POSITIONS} are possible");
+    Ok(())
+}
+
 fn fits(op: &'static str, sides: [usize; 3]) -> Result<()> {
     // Room for padding, and for the bytes of each head.
     let size = sides.into_iter().try_fold(1_usize << 20, usize::checked_mul);
@@ -110,6 +122,8 @@ impl Batch<'_> {
             }
             Op::Attention(ref attention) => named("attention", self.attention(attention)),
             Op::Delta(ref delta) => named("delta", self.delta(delta)),
+            Op::Index(ref index) => named("index", self.index(index)),
+            Op::TopK(top_k) => named("top-k", self.top_k(top_k)),
             Op::Gather { input, ref picks, output } => named("gather", gather(input, picks, output)),
         }
     }
@@ -150,14 +164,7 @@ impl Batch<'_> {
 
     fn attention(&mut self, op: &Attention) -> Verdict {
         let shape = op.cache.shape;
-        for span in self.spans {
-            require!(
-                span.slot < shape.slots && span.position.saturating_add(span.rows) <= shape.positions,
-                "{span:?} is outside a cache of {} slots × {} positions",
-                shape.slots,
-                shape.positions
-            );
-        }
+        self.inside_cache(shape.slots, shape.positions)?;
         let (rows, width) = (self.rows(), op.queries.width);
         let kv_width = shape.kv_heads * shape.head_size;
         require!(
@@ -204,6 +211,36 @@ impl Batch<'_> {
         vector("gain", op.gain, shape.head_size)?;
         distinct([op.mixed, op.decay, op.strength, op.gate].into_iter())?;
         self.write(op.output, rows, shape.value_width())
+    }
+
+    fn index(&self, op: &Index) -> Verdict {
+        self.inside_cache(op.cache.slots, op.cache.positions)?;
+        floats("key buffer", op.keys, self.rows(), indexer::HEAD_SIZE)?;
+        let Some(Scoring { queries, weights, scores }) = op.scoring else { return Ok(()) };
+        floats("query buffer", queries, self.rows(), indexer::WIDTH)?;
+        floats("weight buffer", weights, self.rows(), indexer::HEADS)?;
+        floats("score buffer", scores, self.rows(), op.cache.positions)?;
+        distinct([op.keys, queries, weights, scores].into_iter())
+    }
+
+    fn top_k(&self, TopK { scores, picks }: TopK) -> Verdict {
+        exact_positions(scores.width)?;
+        for span in self.spans {
+            let inside = span.position.saturating_add(span.rows) <= scores.width;
+            require!(inside, "{span:?} is outside scores for {} positions", scores.width);
+        }
+        require!(picks.width <= MOST_PICKS, "{} picks, where at most {MOST_PICKS} are possible", picks.width);
+        floats("score buffer", scores, self.rows(), scores.width)?;
+        floats("pick buffer", picks, self.rows(), picks.width)?;
+        distinct([scores, picks].into_iter())
+    }
+
+    fn inside_cache(&self, slots: usize, positions: usize) -> Verdict {
+        for span in self.spans {
+            let inside = span.slot < slots && span.position.saturating_add(span.rows) <= positions;
+            require!(inside, "{span:?} is outside a cache of {slots} slots × {positions} positions");
+        }
+        Ok(())
     }
 
     fn rows(&self) -> usize {

@@ -5,10 +5,11 @@ mod check;
 pub mod cpu;
 pub mod gpu;
 mod handle;
+pub mod indexer;
 mod op;
 mod recurrent;
 
-pub use check::{COLUMN_STEP, MAX_PROJECTIONS, check, check_cache, check_matrix, check_state};
+pub use check::{COLUMN_STEP, MAX_PROJECTIONS, check, check_cache, check_index_cache, check_matrix, check_state};
 pub use handle::{Bytes, Cache, CacheFormat, CacheShape, Floats, HostMatrix, Matrix, Operand, Vector};
 pub use op::{Attention, HeadNorm, Op, Projection, Rope, RopeStyle, Span};
 pub use recurrent::{Delta, State, StateShape, TAPS};
@@ -36,6 +37,8 @@ pub trait Device: Send {
     fn cache(&mut self, shape: CacheShape) -> Result<Cache>;
 
     fn state(&mut self, shape: StateShape) -> Result<State>;
+
+    fn index_cache(&mut self, slots: usize, positions: usize) -> Result<indexer::IndexCache>;
 
     /// Overwrites the first rows of `buffer`.
     fn write(&mut self, buffer: Floats, values: &[f32]) -> Result<()>;

@@ -1,5 +1,6 @@
 //! What a device can be asked to do. Ops are coarse, so that each back end can fuse inside them.
 
+use super::indexer::{Index, TopK};
 use super::{Cache, Delta, Floats, Matrix, Operand, Vector};
 
 /// Consecutive rows of a batch that are consecutive positions of one sequence. A batch has one span for each slot at most.
@@ -45,6 +46,8 @@ pub enum Op {
     },
     Attention(Attention),
     Delta(Delta),
+    Index(Index),
+    TopK(TopK),
     /// Copies the rows `picks` of `input` to the first rows of `output`, which is another buffer.
     Gather {
         input: Floats,

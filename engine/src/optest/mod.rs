@@ -2,6 +2,7 @@
 
 mod attention;
 mod delta;
+mod indexer;
 mod matmul;
 mod reference;
 mod rig;
@@ -92,7 +93,7 @@ pub struct Suite<'a> {
 impl Suite<'_> {
     /// Runs the cases, and hands each one's name and result to `report`.
     pub fn run(&self, mut report: impl FnMut(&str, Result<Outcome>) -> Result<()>) -> Result<()> {
-        let cases = [matmul::cases, attention::cases, delta::cases];
+        let cases = [matmul::cases, attention::cases, delta::cases, indexer::cases];
         let cases = cases.into_iter().flat_map(|cases| cases(self.tier));
         let mut rig = Rig::new((self.open)()?, self.tolerance);
         for (seed, case) in (0..).zip(cases) {

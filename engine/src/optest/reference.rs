@@ -64,3 +64,18 @@ pub fn attend(query: &[f64], keys: &[f64], values: &[f64]) -> Vec<f64> {
     }
     output
 }
+
+/// The Lightning Indexer's score for one key. The query heads lie one after another.
+pub fn index_score(queries: &[f64], weights: &[f64], key: &[f64]) -> f64 {
+    queries.chunks(key.len()).zip(weights).map(|(query, weight)| weight * dot(query, key).max(0.0)).sum()
+}
+
+/// The positions of the highest scores in ascending order, then −1. The sort is stable, so the earlier of equals wins.
+pub fn top_k(scores: &[f32], picks: usize) -> Vec<f32> {
+    let number = |position: usize| Some(scores[position]).filter(|score| !score.is_nan());
+    let mut positions: Vec<usize> = (0..scores.len()).collect();
+    positions.sort_by(|&a, &b| number(b).partial_cmp(&number(a)).expect("neither is a NaN"));
+    positions.truncate(picks);
+    positions.sort_unstable();
+    positions.into_iter().map(|position| position as f32).chain(std::iter::repeat(-1.0)).take(picks).collect()
+}

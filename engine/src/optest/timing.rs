@@ -5,12 +5,12 @@ use std::time::Instant;
 use serde::Serialize;
 
 use super::attention::spans;
-use super::rig::one_span;
 use super::{Open, Rig, Tolerance, random_matrix};
 use crate::Format::{self, F16, Q4K, Q6K};
 use crate::Result;
 use crate::device::{
     Attention, CacheFormat, CacheShape, Floats, HeadNorm, Matrix, Op, Operand, Projection, Rope, RopeStyle, Span,
+    indexer,
 };
 
 const HEAD_SIZE: usize = 128;
@@ -34,6 +34,9 @@ pub struct Plan<'a> {
     /// Only ops whose names contain one of these are timed.
     pub filters: &'a [String],
     pub batches: &'a [usize],
+    /// The indexer's cached positions, and the numbers of them that it keeps.
+    pub index_depths: &'a [usize],
+    pub index_picks: &'a [usize],
     /// How many bytes of distinct weights or cache one `run` call reads.
     pub bytes: usize,
     /// The multiply-adds past which it reads less.
@@ -51,6 +54,10 @@ enum Subject {
     Attention(usize, CacheFormat, usize),
     /// Value heads, over 16 key heads, and planes.
     Delta(usize, usize),
+    /// The indexer's scores at a depth.
+    Index(usize),
+    /// The depth, and the k.
+    TopK(usize, usize),
 }
 
 fn subjects() -> Vec<(String, Subject)> {
@@ -95,13 +102,13 @@ type SizedOp = Box<dyn Fn(usize) -> Op>;
 struct Stage {
     /// Ops that differ only in which copy of the weights or cache they read.
     copies: Vec<SizedOp>,
-    /// The norm that fills the ops' input for a number of rows.
+    /// The op that fills the ops' input for a number of rows.
     prepare: SizedOp,
 }
 
 impl Plan<'_> {
     pub fn run(&self, mut report: impl FnMut(Timing) -> Result<()>) -> Result<()> {
-        for (name, subject) in subjects() {
+        for (name, subject) in subjects().into_iter().chain(self.index_subjects()) {
             if !super::selected(&name, self.filters) {
                 continue;
             }
@@ -111,10 +118,10 @@ impl Plan<'_> {
             let stage = subject.stage(&mut rig, most, copies)?;
             for &rows in self.batches {
                 let (bytes, work) = subject.cost(rows);
-                let count = self.work.div_ceil(work).min(copies);
+                let count = self.work.div_ceil(work.max(1)).min(stage.copies.len());
                 let ops: Vec<Op> = stage.copies[..count].iter().map(|op| op(rows)).collect();
-                rig.device.run(&one_span(rows), &[(stage.prepare)(rows)])?;
                 let spans = spans(&[(0, subject.depth(), rows)]);
+                rig.device.run(&spans, &[(stage.prepare)(rows)])?;
                 let seconds = self.median(&mut rig, &spans, &ops)? / count as f64;
                 report(Timing {
                     name: name.clone(),
@@ -126,6 +133,16 @@ impl Plan<'_> {
             }
         }
         Ok(())
+    }
+
+    fn index_subjects(&self) -> Vec<(String, Subject)> {
+        let mut subjects = Vec::new();
+        for &depth in self.index_depths {
+            subjects.push((format!("indexer scores depth={depth}"), Subject::Index(depth)));
+            let top_k = |&picks| (format!("indexer top-{picks} depth={depth}"), Subject::TopK(depth, picks));
+            subjects.extend(self.index_picks.iter().map(top_k));
+        }
+        subjects
     }
 
     fn median(&self, rig: &mut Rig, spans: &[Span], ops: &[Op]) -> Result<f64> {
@@ -146,7 +163,7 @@ impl Plan<'_> {
 impl Subject {
     fn depth(self) -> usize {
         match self {
-            Self::Attention(.., depth) => depth,
+            Self::Attention(.., depth) | Self::Index(depth) | Self::TopK(depth, _) => depth,
             // At position 0 the state would not be read.
             Self::Delta(..) => 1,
             _ => 0,
@@ -161,6 +178,7 @@ impl Subject {
             Self::Gate(format, rows, columns) => (vec![(format, rows); 2], columns),
             Self::Accumulate(format, rows, columns) => (vec![(format, rows)], columns),
             Self::Attention(heads, ..) | Self::Delta(heads, _) => (Vec::new(), heads * HEAD_SIZE),
+            Self::Index(_) | Self::TopK(..) => (Vec::new(), indexer::WIDTH),
         }
     }
 
@@ -178,6 +196,10 @@ impl Subject {
                 (bytes, rows * (2 * depth + rows + 1) * width)
             }
             Self::Delta(_, planes) => (4 * (1 + rows.min(planes)) * width * HEAD_SIZE, 3 * rows * width * HEAD_SIZE),
+            Self::Index(depth) => {
+                ((depth + rows) * F16.row_bytes(indexer::HEAD_SIZE), rows * (2 * depth + rows + 1) * width / 2)
+            }
+            Self::TopK(depth, _) => (2 * rows * (2 * depth + rows + 1), 0),
             _ => matrices.iter().fold((0, 0), |(bytes, work), (format, n)| {
                 (bytes + n * format.row_bytes(width), work + rows * n * width)
             }),
@@ -185,6 +207,9 @@ impl Subject {
     }
 
     fn stage(self, rig: &mut Rig, most: usize, copies: usize) -> Result<Stage> {
+        if let Self::Index(_) | Self::TopK(..) = self {
+            return self.index_stage(rig, most, copies);
+        }
         let (shapes, width) = self.matrices();
         let input = random_floats(rig, most, width)?;
         let gain = rig.device.vector(&vec![1.0; width])?;
@@ -198,6 +223,17 @@ impl Subject {
         };
         let prepare = Box::new(norm);
         Ok(Stage { copies, prepare })
+    }
+
+    /// The top k reads scores that were just written, as it does in a model, so all its copies share them.
+    fn index_stage(self, rig: &mut Rig, most: usize, copies: usize) -> Result<Stage> {
+        const LAYERS: usize = 64;
+        let (caches, picks) = if let Self::TopK(_, picks) = self { (1, picks) } else { (copies.min(LAYERS), 1) };
+        let (scoring, top_k) = super::indexer::timed_ops(rig, self.depth(), most, caches, picks)?;
+        let sized = |op: Op| Box::new(move |_| op.clone()) as SizedOp;
+        let prepare = sized(scoring[0].clone());
+        let ops = if let Self::TopK(..) = self { vec![top_k; LAYERS / 2] } else { scoring };
+        Ok(Stage { copies: ops.into_iter().map(sized).collect(), prepare })
     }
 
     fn matmul_copies(

@@ -92,6 +92,17 @@ fn bench_runs_each_combination() {
 }
 
 #[test]
+fn bench_times_the_indexer_without_a_model() {
+    let timings = json(&mut engine("bench --indexer --indexer-top-k 8 -d 0,100 -b 1,3 -r 1"));
+    let timings = timings.as_array().unwrap();
+    assert_eq!(timings.len(), 8);
+    assert_eq!((&timings[7]["name"], &timings[7]["rows"]), (&"indexer top-8 depth=100".into(), &3.into()));
+    assert!(timings.iter().all(|timing| timing["microseconds"].as_f64() > Some(0.0)));
+    fails(&mut engine("bench --indexer -d 9 -b 1 --indexer-top-k 5000"), "5000 picks, where at most 4096");
+    fails(&mut engine("bench --indexer -d 16777216 -b 1"), "16777217 positions");
+}
+
+#[test]
 fn logit_files_are_those_of_llama_cpp() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("ours.kld");

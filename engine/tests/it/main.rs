@@ -5,6 +5,7 @@ mod common;
 mod damage;
 mod drafts;
 mod gpu;
+mod indexer;
 mod ops;
 mod oracles;
 mod scheduling;

@@ -12,7 +12,7 @@ use crate::common::cpu;
 const SPAN: Span = Span { slot: 1, position: 6, rows: 4 };
 
 #[track_caller]
-fn refused(spans: &[Span], ops: &[Op], cause: &str) {
+pub fn refused(spans: &[Span], ops: &[Op], cause: &str) {
     let message = check(spans, ops).unwrap_err().to_string();
     assert!(message.contains(cause), "{message:?} does not say {cause:?}");
 }

@@ -28,7 +28,7 @@ unsafe extern "unadjusted" {
     #[link_name = "llvm.amdgcn.sched.barrier"]
     safe fn schedule_barrier(allowed: u32);
     #[link_name = "llvm.amdgcn.ballot.i32"]
-    safe fn ballot(vote: bool) -> u32;
+    pub safe fn ballot(vote: bool) -> u32;
     #[link_name = "llvm.amdgcn.exp2.f32"]
     pub safe fn exp2(value: f32) -> f32;
     #[link_name = "llvm.amdgcn.rsq.f32"]

@@ -49,7 +49,12 @@ pub fn uniform(value: u32) -> u32 {
 
 #[track_caller]
 pub fn any(vote: bool) -> bool {
-    exchange(Meeting::Vote, vote.into()) != 0
+    ballot(vote) != 0
+}
+
+#[track_caller]
+pub fn ballot(vote: bool) -> u32 {
+    exchange(Meeting::Vote, vote.into())
 }
 
 pub unsafe fn arrive(counter: *mut u32, last: u32) -> u32 {

@@ -145,8 +145,8 @@ fn run_warp(warp: usize, lanes: &mut [Coroutine<(), Stop, ()>]) -> Option<Stop> 
             Meeting::Barrier => return stops[0],
             Meeting::Shuffle(mask) => (0..WARP).for_each(|lane| threads[lane].registers.x[0] = words[lane ^ mask]),
             Meeting::Vote => {
-                let any = words.iter().any(|&word| word != 0);
-                threads.iter_mut().for_each(|thread| thread.registers.x[0] = any.into());
+                let votes = (0..WARP).fold(0, |votes, lane| votes | words[lane] << lane);
+                threads.iter_mut().for_each(|thread| thread.registers.x[0] = votes);
             }
             Meeting::Multiply => multiply(block.layout, threads),
         }

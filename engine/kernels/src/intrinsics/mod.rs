@@ -8,9 +8,10 @@
 //! | `uniform` | tells the compiler that all lanes have this value |
 //! | `arrive(counter, last)` | counts a block in, with release and acquire; the counter wraps after `last` |
 //! | `start_next`, `wait_for_inputs` | launches overlap: the next may start once every block has called the first, and a kernel touches nothing that another writes or reads until it has called the second |
+//! | `ballot` | the warp's votes, a bit for each lane |
 //! | `keep_order` | stops AMD's scheduler from hoisting so much that registers spill |
 //! | `pin` | the same, and makes it compute the given sums here and no later |
-//! | `prefetch` | a hint to bring constant memory into the last-level cache |
+//! | `prefetch` | a hint to bring memory into the last-level cache |
 //! | `load_vector`, `load_once`, `reload_vector`, `store_vector` | 16 bytes; `load_once` is for constant memory that no other warp wants, and `reload_vector` is never kept in registers |
 //! | `add_to` | `*to += value`, where no other thread touches `to` |
 //! | `init_signal`, `copy_async`, `wait_for_copy` | a block or a warp copies from global to shared memory; the bytes are there once it has waited, and then met. Only NVIDIA uses the signal |

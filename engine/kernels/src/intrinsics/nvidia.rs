@@ -21,6 +21,8 @@ unsafe extern "unadjusted" {
     safe fn broadcast(members: u32, value: u32, lane: u32, clamp: u32) -> u32;
     #[link_name = "llvm.nvvm.vote.any.sync"]
     safe fn vote_any(members: u32, vote: bool) -> bool;
+    #[link_name = "llvm.nvvm.vote.ballot.sync"]
+    safe fn vote_ballot(members: u32, vote: bool) -> u32;
     #[link_name = "llvm.nvvm.ex2.approx.ftz.f32"]
     pub safe fn exp2(value: f32) -> f32;
     #[link_name = "llvm.nvvm.rsqrt.approx.f"]
@@ -76,6 +78,10 @@ pub fn uniform(value: u32) -> u32 {
 
 pub fn any(vote: bool) -> bool {
     vote_any(!0, vote)
+}
+
+pub fn ballot(vote: bool) -> u32 {
+    vote_ballot(!0, vote)
 }
 
 pub unsafe fn arrive(counter: *mut u32, last: u32) -> u32 {

@@ -9,6 +9,7 @@ mod cache;
 mod delta;
 mod dequantize;
 mod grid;
+mod indexer;
 mod math;
 mod matmul;
 mod panel;
@@ -20,9 +21,10 @@ use std::mem::take;
 use bytemuck::Zeroable;
 use rayon::prelude::*;
 
+use super::indexer::IndexCache;
 use super::{
     Cache, CacheShape, Device, Floats, HostMatrix, Matrix, Op, Operand, Span, State, StateShape, Vector, check,
-    check_cache, check_matrix, check_state,
+    check_cache, check_index_cache, check_matrix, check_state,
 };
 use crate::{Error, Result};
 pub use dequantize::dequantize;
@@ -153,6 +155,12 @@ impl Device for Cpu {
         Ok(State { id: push(&mut self.memory.states, rings), shape })
     }
 
+    fn index_cache(&mut self, slots: usize, positions: usize) -> Result<IndexCache> {
+        check_index_cache(slots, positions)?;
+        let bytes = self.zeros(slots, indexer::KEYS.head_bytes(positions))?;
+        Ok(IndexCache { id: push(&mut self.memory.caches, bytes), slots, positions })
+    }
+
     fn write(&mut self, buffer: Floats, values: &[f32]) -> Result<()> {
         buffer.check_transfer("write", values.len())?;
         self.memory.floats[buffer.id][..values.len()].copy_from_slice(values);
@@ -188,6 +196,8 @@ impl Memory {
                 Op::Accumulate { input, matrix, output, rows } => self.accumulate(input, matrix, output, rows),
                 Op::Attention(ref op) => self.attention(spans, op, &mut angles),
                 Op::Delta(ref op) => self.delta(spans, op),
+                Op::Index(ref op) => self.index(spans, op),
+                Op::TopK(ref op) => self.top_k(spans, op),
                 Op::Gather { input, ref picks, output } => self.gather(input, picks, output),
             }
         }

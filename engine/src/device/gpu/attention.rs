@@ -29,7 +29,7 @@ impl Plan<'_> {
         self.prepare(op).and_then(|()| self.attend(op)).ok_or_else(unsupported)
     }
 
-    fn longest_span(&self) -> usize {
+    pub fn longest_span(&self) -> usize {
         self.spans.iter().map(|span| span.rows).max().unwrap_or(0)
     }
 

@@ -1,6 +1,7 @@
 //! The [`Device`] that all GPUs share: it owns the memory, and replays batches that it has seen before.
 
 use lf_kernels::attention::{Cache as Tiles, Span as KernelSpan};
+use lf_kernels::indexer::Keys;
 use lf_kernels::matmul::{Packed, pack};
 use lf_kernels::operand::Operand as KernelOperand;
 use lf_kernels::{Ptr, TILE, rows};
@@ -175,6 +176,12 @@ impl<R: Runtime> Device for Gpu<R> {
     fn state(&mut self, shape: StateShape) -> Result<State> {
         check_state(shape)?;
         Ok(State { id: self.allocate(shape.slots, super::delta::slot_bytes(shape))?, shape })
+    }
+
+    fn index_cache(&mut self, slots: usize, positions: usize) -> Result<crate::device::indexer::IndexCache> {
+        crate::device::check_index_cache(slots, positions)?;
+        let id = self.allocate(slots, Keys::slot_bytes(positions))?;
+        Ok(crate::device::indexer::IndexCache { id, slots, positions })
     }
 
     fn write(&mut self, buffer: Floats, values: &[f32]) -> Result<()> {

@@ -6,6 +6,7 @@ mod device;
 mod driver;
 mod emulated;
 mod hardware;
+mod indexer;
 mod matmul;
 mod plan;
 mod runtime;

@@ -55,6 +55,8 @@ impl<'a> Plan<'a> {
             Op::Gate { input, gate, up, output, rows } => self.gate(input.on_gpu(rows), gate, up, output.on_gpu(rows)),
             Op::Attention(ref attention) => self.attention(attention)?,
             Op::Delta(ref delta) => self.delta(delta)?,
+            Op::Index(ref index) => self.index(index),
+            Op::TopK(ref top_k) => self.top_k(top_k),
             Op::Gather { input, ref picks, output } => self.gather(input, picks, output),
         }
         Ok(())

@@ -105,6 +105,12 @@ fn nothing_is_called() {
 }
 
 #[test]
+fn the_indexer_uses_the_matrix_units() {
+    let products = KERNELS.iter().filter(|kernel| kernel.is_under("indexer") && kernel.is_under("matrix"));
+    check(products, |kernel| [kernel.has_one_of(&["v_wmma_f32_16x16x16_f16"])]);
+}
+
+#[test]
 fn a_barrier_is_never_copied() {
     check(KERNELS.iter().filter(|kernel| kernel.is_barrier_probe()), |kernel| {
         // RDNA 4 splits a barrier in two.

@@ -51,6 +51,12 @@ fn nothing_is_called() {
 }
 
 #[test]
+fn the_indexer_uses_the_matrix_units() {
+    let products = KERNELS.iter().filter(|kernel| kernel.is_under("indexer") && kernel.is_under("matrix"));
+    check(products, |kernel| [kernel.has_one_of(&["wgmma.mma_async"])]);
+}
+
+#[test]
 fn a_barrier_is_never_copied() {
     check(KERNELS.iter().filter(|kernel| kernel.is_barrier_probe()), |kernel| [kernel.has_exactly(1, "bar")]);
 }
