@@ -11,7 +11,7 @@ use crate::manifest::edit::{Editor, inline, put, put_list};
 use crate::manifest::{self, Os};
 use crate::patch::header::Header;
 use crate::patch::{Guess, Guesses, PatchText};
-use crate::series::{Item, Series, is_patch_name};
+use crate::series::{FileName, Item, Series};
 use crate::set::{Set, Step};
 use crate::source::{Origin, Source};
 use crate::tree::path;
@@ -48,12 +48,16 @@ pub fn import(
     series: &Series,
     options: &Options,
 ) -> Result<Imported> {
-    if let Some(existing) = [manifest::PATH, crate::lock::PATH]
-        .into_iter()
-        .find(|path| root.join(path).exists())
-    {
-        return Err(Error::invalid(format!("{existing} exists already"))
-            .hint("start the new set in another folder"));
+    let occupied = || {
+        Error::invalid(format!("{} exists already", manifest::PATH))
+            .hint("start the new set in another folder")
+    };
+    if root.join(crate::lock::PATH).exists() {
+        return Err(match root.join(manifest::PATH).exists() {
+            true => occupied(),
+            false => Error::invalid(format!("{} exists already", crate::lock::PATH))
+                .hint("remove it, or start the new set in another folder"),
+        });
     }
     let empty = Set::with_manifest(root, context, empty_manifest(root, options)?)?;
     let ground = empty.ground(&empty.manifest.releases[0], None)?;
@@ -86,6 +90,13 @@ pub fn import(
     }
     Series::verify("tree", series.tree, &tree).context(misfit)?;
     let (set, changes) = draft.finish(&[(&options.release, &ground)])?;
+    // This very manifest, with no lock, is what an interrupted import leaves.
+    if empty
+        .read(manifest::PATH)?
+        .is_some_and(|old| old != set.manifest_file.text.as_bytes())
+    {
+        return Err(occupied());
+    }
     changes.write(root)?;
     let tree = set.lock()?.releases[0]
         .result(Os::host())
@@ -149,55 +160,6 @@ fn without_own_files(root: &Path, mut base: Source) -> Result<Source> {
         Err(_) => {}
     }
     Ok(base)
-}
-
-/// What a name like `0002-605-f8-v5.patch` says: id, base, name and version.
-#[derive(Debug, Default, PartialEq)]
-pub struct FileName<'a> {
-    pub id: Option<&'a str>,
-    /// The first digits of the base's commit, or a release like `r1`.
-    pub base: Option<&'a str>,
-    pub name: &'a str,
-    pub version: Option<&'a str>,
-}
-
-impl<'a> FileName<'a> {
-    pub fn parse(file: &'a str) -> Self {
-        let name = file.rsplit('/').next().unwrap_or(file);
-        let stem = name
-            .rsplit_once('.')
-            .filter(|_| is_patch_name(name))
-            .map_or(name, |(stem, _)| stem);
-        let is_digit = |character: char| character.is_ascii_digit();
-        let numbered = stem
-            .split_once(['-', '_'])
-            .or(Some((stem, "")))
-            .filter(|(id, _)| !id.is_empty() && id.chars().all(is_digit));
-        let (id, rest) = numbered.map_or((None, stem), |(id, rest)| (Some(id), rest));
-        let versioned = rest
-            .rsplit_once("-v")
-            .filter(|(_, version)| version.starts_with(is_digit) && !version.contains(['-', '_']));
-        let (rest, version) =
-            versioned.map_or((rest, None), |(rest, version)| (rest, Some(version)));
-        // Only the full convention has a base; elsewhere a word like `802` is a part of the name.
-        let is_base = |word: &str| {
-            word.contains(is_digit)
-                && (word.chars().all(|character| character.is_ascii_hexdigit()) && word.len() >= 3
-                    || word
-                        .strip_prefix('r')
-                        .is_some_and(|number| number.chars().all(is_digit)))
-        };
-        let based = rest
-            .split_once('-')
-            .filter(|(word, _)| id.is_some() && version.is_some() && is_base(word));
-        let (base, name) = based.map_or((None, rest), |(base, name)| (Some(base), name));
-        Self {
-            id,
-            base,
-            name,
-            version,
-        }
-    }
 }
 
 /// The series' own ids, if every patch has one and none repeats; otherwise their positions.

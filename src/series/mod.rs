@@ -1,6 +1,9 @@
 //! Other people's patch series, in the forms that they come in.
 
-use std::path::{Path, PathBuf};
+mod name;
+mod shelf;
+
+use std::path::Path;
 
 use bstr::ByteSlice;
 use indexmap::IndexMap;
@@ -14,7 +17,9 @@ use crate::selection::{Request, Selection, slug};
 use crate::source::Source;
 use crate::toml_file::TomlFile;
 use crate::tree::Tree;
-use crate::{Error, Result, ResultExt, files};
+use crate::{Error, Result, ResultExt};
+pub use name::{FileName, is_patch_name};
+pub use shelf::Shelf;
 
 /// The files that order a folder's patches, in the order in which they are looked for.
 const LISTS: [&str; 8] = [
@@ -47,87 +52,12 @@ pub struct Item {
     pub declared: Option<(Patch, Option<String>)>,
 }
 
-/// Where a series' files are.
-pub enum Shelf {
-    Disk(PathBuf),
-    Tree(Tree),
-}
-
-impl Shelf {
-    pub fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
-        match self {
-            Self::Disk(root) => {
-                let path = root.join(path);
-                Ok(if path.is_dir() {
-                    None
-                } else {
-                    files::optional(fs_err::read(path))?
-                })
-            }
-            Self::Tree(tree) => tree
-                .get(resolve(path))
-                .map(|file| Ok(file.blob.bytes()?.into_owned()))
-                .transpose(),
-        }
-    }
-
-    fn require(&self, path: &str) -> Result<Vec<u8>> {
-        self.read(path)?
-            .ok_or_else(|| Error::invalid(format!("{path} is listed, and does not exist")))
-    }
-
-    fn names(&self, folder: &str) -> Result<Vec<String>> {
-        match self {
-            Self::Disk(root) => {
-                let entries = files::optional(fs_err::read_dir(root.join(folder)))?
-                    .into_iter()
-                    .flatten();
-                entries
-                    .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
-                    .collect()
-            }
-            Self::Tree(tree) => {
-                let folder = resolve(folder);
-                let folder = if folder.is_empty() {
-                    Some(tree)
-                } else {
-                    tree.folder(folder)
-                };
-                Ok(folder
-                    .iter()
-                    .flat_map(|folder| folder.entries())
-                    .map(|entry| entry.0.to_str_lossy().into_owned())
-                    .collect())
-            }
-        }
-    }
-}
-
-/// `path` without its `.` and `..`.
-fn resolve(path: &str) -> String {
-    let mut names = Vec::new();
-    for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
-        if name != ".." || names.pop().is_none() {
-            names.push(name);
-        }
-    }
-    names.join("/")
-}
-
 fn join(folder: &str, name: &str) -> String {
     if folder.is_empty() {
         name.into()
     } else {
         format!("{}/{name}", folder.trim_end_matches('/'))
     }
-}
-
-pub fn is_patch_name(name: &str) -> bool {
-    name.rsplit_once('.').is_some_and(|(_, extension)| {
-        ["patch", "diff"]
-            .iter()
-            .any(|known| extension.eq_ignore_ascii_case(known))
-    })
 }
 
 impl Item {

@@ -1,0 +1,75 @@
+//! Reads a series' files alike from a folder, an archive or a commit.
+
+use std::path::PathBuf;
+
+use bstr::ByteSlice;
+
+use crate::tree::Tree;
+use crate::{Error, Result, files};
+
+/// Where a series' files are.
+pub enum Shelf {
+    Disk(PathBuf),
+    Tree(Tree),
+}
+
+impl Shelf {
+    pub fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        match self {
+            Self::Disk(root) => {
+                let path = root.join(path);
+                Ok(if path.is_dir() {
+                    None
+                } else {
+                    files::optional(fs_err::read(path))?
+                })
+            }
+            Self::Tree(tree) => tree
+                .get(resolve(path))
+                .map(|file| Ok(file.blob.bytes()?.into_owned()))
+                .transpose(),
+        }
+    }
+
+    pub(super) fn require(&self, path: &str) -> Result<Vec<u8>> {
+        self.read(path)?
+            .ok_or_else(|| Error::invalid(format!("{path} is listed, and does not exist")))
+    }
+
+    pub(super) fn names(&self, folder: &str) -> Result<Vec<String>> {
+        match self {
+            Self::Disk(root) => {
+                let entries = files::optional(fs_err::read_dir(root.join(folder)))?
+                    .into_iter()
+                    .flatten();
+                entries
+                    .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+                    .collect()
+            }
+            Self::Tree(tree) => {
+                let folder = resolve(folder);
+                let folder = if folder.is_empty() {
+                    Some(tree)
+                } else {
+                    tree.folder(folder)
+                };
+                Ok(folder
+                    .iter()
+                    .flat_map(|folder| folder.entries())
+                    .map(|entry| entry.0.to_str_lossy().into_owned())
+                    .collect())
+            }
+        }
+    }
+}
+
+/// `path` without its `.` and `..`.
+fn resolve(path: &str) -> String {
+    let mut names = Vec::new();
+    for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
+        if name != ".." || names.pop().is_none() {
+            names.push(name);
+        }
+    }
+    names.join("/")
+}
