@@ -2,6 +2,8 @@
 
 use bstr::ByteSlice;
 
+use super::prose::is_prose;
+
 /// What a description says about its patch.
 #[derive(Debug, Default)]
 pub struct Header {
@@ -77,15 +79,15 @@ impl Header {
         ];
         let mut mail: String = fields
             .iter()
-            .filter_map(|(key, value)| Some(format!("{key}{}\n", value.as_ref()?)))
+            .filter_map(|(key, value)| {
+                Some(format!("{key}{}\n", value.as_ref()?.replace('\n', " ")))
+            })
             .collect();
         mail.push('\n');
         for line in self.body.lines() {
             // A diff that the message quotes must not be read as a part of the patch.
-            let quoted = ["---", "diff -", "@@ -", "Index: ", "Binary files "]
-                .iter()
-                .any(|start| line.starts_with(start));
-            mail += &format!("{}{line}\n", if quoted { " " } else { "" });
+            let indent = if is_prose(line.as_bytes()) { "" } else { " " };
+            mail += &format!("{indent}{line}\n");
         }
         mail + "---\n"
     }

@@ -8,6 +8,7 @@ mod hunk;
 mod names;
 mod parse;
 mod place;
+mod prose;
 pub mod write;
 
 use std::ops::Range;

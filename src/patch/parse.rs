@@ -6,6 +6,7 @@ use bstr::{BString, ByteSlice};
 
 use super::hunk::{Hunk, take_line};
 use super::names::{self, Side};
+use super::prose::{foreign_format, is_binary_note};
 use super::{Action, Payload, Section, header, is_conflict_marker};
 use crate::tree::Mode;
 use crate::{Error, Result};
@@ -443,54 +444,4 @@ fn ranges(line: &[u8]) -> Option<([usize; 2], [usize; 2], &[u8])> {
     let (old, rest) = range(line.strip_prefix(b"@@ -")?)?;
     let (new, rest) = range(rest.strip_prefix(b" +")?)?;
     Some((old, new, rest.strip_prefix(b" @@")?))
-}
-
-fn is_binary_note(line: &[u8]) -> bool {
-    line.starts_with(b"Binary files ") && line.trim_ascii_end().ends_with(b" differ")
-}
-
-/// Names the kind of diff that `line` belongs to, if it is one that cannot be read.
-fn foreign_format(line: &[u8], rest: &[u8]) -> Option<&'static str> {
-    let command = || {
-        line.iter().all(|byte| b"0123456789,acd".contains(byte))
-            && line
-                .iter()
-                .filter(|byte| byte.is_ascii_alphabetic())
-                .count()
-                == 1
-    };
-    match line.first()? {
-        b'*' if line.starts_with(b"***************")
-            && rest.starts_with(b"*** ")
-            && rest.get(4)?.is_ascii_digit() =>
-        {
-            Some("a context diff")
-        }
-        b'0'..=b'9' if command() && (rest.starts_with(b"< ") || rest.starts_with(b"> ")) => {
-            Some("a normal diff")
-        }
-        b'0'..=b'9'
-            if command() && matches!(line.last()?, b'a' | b'c') && rest.contains_str("\n.\n") =>
-        {
-            Some("an ed script")
-        }
-        b'd' if line.starts_with(b"diff --cc ") || line.starts_with(b"diff --combined ") => {
-            Some("a combined diff of a merge")
-        }
-        b'C' | b'c' => {
-            let encoding = line.to_ascii_lowercase();
-            match encoding.strip_prefix(b"content-transfer-encoding: ")? {
-                b"base64" if !rest.contains_str("\n@@ -") => Some("a base64 mail"),
-                b"quoted-printable"
-                    if ["=3D", "=20\n", "=09", "=\n", "=C2", "=C3", "=E2"]
-                        .iter()
-                        .any(|mark| rest.contains_str(mark)) =>
-                {
-                    Some("a quoted-printable mail")
-                }
-                _ => None,
-            }
-        }
-        _ => None,
-    }
 }

@@ -138,6 +138,17 @@ fn a_binary_delta_applies_only_to_its_own_file() {
 }
 
 #[test]
+fn a_binary_payload_cannot_claim_any_size() {
+    let head = "diff --git a/f b/f\nnew file mode 100644\nindex 0..1\nGIT binary patch\nliteral";
+    refuses(
+        &[],
+        format!("{head} 99999999999\nHcmV?d00001\n\n"),
+        "the limit is 1 GiB",
+    );
+    refuses(&[], format!("{head} 999999999\nHcmV?d00001\n\n"), "damaged");
+}
+
+#[test]
 fn plain_diffs_find_their_file() {
     let hunk = "@@ -1 +1 @@\n-a\n+b\n";
     gives(
