@@ -112,7 +112,9 @@ impl Unpacker<'_> {
             let link = entry.link_name_bytes().unwrap_or_default().into_owned();
             let file = match kind {
                 EntryType::Directory => None,
-                EntryType::Symlink => Some(self.store(Mode::Symlink, &link[..])?),
+                EntryType::Symlink => {
+                    Some(self.store(Mode::Symlink, link.len() as u64, &link[..])?)
+                }
                 EntryType::Link => {
                     let target = self
                         .index
@@ -125,7 +127,7 @@ impl Unpacker<'_> {
                     })?)
                 }
                 EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                    Some(self.store(regular(entry.header().mode()?), &mut entry)?)
+                    Some(self.store(regular(entry.header().mode()?), entry.size(), &mut entry)?)
                 }
                 _ => continue,
             };
@@ -149,7 +151,7 @@ impl Unpacker<'_> {
                 regular(entry.unix_mode().unwrap_or(0))
             };
             let file = (!entry.is_dir())
-                .then(|| self.store(mode, &mut entry))
+                .then(|| self.store(mode, entry.size(), &mut entry))
                 .transpose()?;
             self.add(path, file);
         }
@@ -166,16 +168,20 @@ impl Unpacker<'_> {
         );
     }
 
-    fn store(&mut self, mode: Mode, content: impl Read) -> Result<FileId> {
-        let mut bytes = Vec::new();
-        let size = content.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64;
-        self.total += size;
+    fn store(&mut self, mode: Mode, size: u64, content: impl Read) -> Result<FileId> {
+        self.total = self.total.saturating_add(size);
         if size > MAX_FILE_BYTES || self.total > MAX_TOTAL_BYTES {
             return Err(Error::invalid(format!(
                 "it holds a file over {} GiB, or over {} GiB in all",
                 MAX_FILE_BYTES >> 30,
                 MAX_TOTAL_BYTES >> 30
             )));
+        }
+        let mut bytes = Vec::new();
+        if content.take(size + 1).read_to_end(&mut bytes)? as u64 != size {
+            return Err(Error::invalid(
+                "it is truncated or corrupt: a file does not have its stated size",
+            ));
         }
         let blob = ObjectId::of_blob(&bytes);
         self.spool.write_all(&bytes)?;

@@ -31,7 +31,7 @@ pub fn update(set: &Set, write: bool) -> Result<Vec<&'static str>> {
         stale.push((path, wanted));
     }
     for (path, wanted) in stale.iter().filter(|_| write) {
-        files::replace(&set.root.join(path), wanted.as_bytes())?;
+        files::save(&set.root.join(path), wanted.as_bytes())?;
     }
     Ok(stale.into_iter().map(|(path, _)| path).collect())
 }

@@ -1,9 +1,9 @@
 //! Small file operations that stay right when a run is killed or another runs beside it.
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::progress::Progress;
 use crate::{Result, ResultExt};
@@ -25,7 +25,7 @@ pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 /// How the names of temporary files start.
-const TEMPORARY: &str = ".lfpatch-tmp";
+pub const TEMPORARY: &str = ".lfpatch-tmp";
 
 /// Removes the temporary files that a killed run left in `folder`. No other run may be writing there.
 pub fn sweep(folder: &Path) -> Result<()> {
@@ -52,30 +52,98 @@ pub fn temporary_in(folder: &Path) -> Result<NamedTempFile> {
     Ok(builder.tempfile_in(folder)?)
 }
 
-/// Replaces `path` in one step, creating its folder. Does nothing, and returns false, if it
-/// already holds `bytes`.
+/// Like [`replace`], but does nothing, and returns false, if `path` already holds `bytes`.
 pub fn write_if_changed(path: &Path, bytes: impl AsRef<[u8]>) -> Result<bool> {
-    let bytes = bytes.as_ref();
-    if optional(fs_err::read(path))?.is_some_and(|old| old == bytes) {
+    if holds(path, bytes.as_ref())? {
         return Ok(false);
     }
-    replace(path, bytes).map(|()| true)
+    replace(path, bytes.as_ref()).map(|()| true)
 }
 
-/// Replaces `path` in one step, keeping its permissions, or creates it and its folder.
+pub fn holds(path: &Path, bytes: &[u8]) -> Result<bool> {
+    Ok(optional(fs_err::read(path))?.is_some_and(|old| old == bytes))
+}
+
+/// Replaces `path` in one step, keeping its permissions, or creates it and its folder. A power
+/// cut may leave it empty, so this is for what can be made again.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    let failure = || format!("cannot write {}", path.display());
-    let mut file = temporary_in(path.parent().unwrap_or(Path::new(".")))?;
-    file.write_all(bytes).context(failure)?;
-    if let Ok(old) = path.metadata() {
-        file.as_file()
-            .set_permissions(old.permissions())
-            .context(failure)?;
+    Staged::write(path, bytes, |_| Ok(()))?.commit()
+}
+
+/// Like [`replace`], for a file that holds someone's work: a power cut leaves the old one or the new.
+pub fn save(path: &Path, bytes: &[u8]) -> Result<()> {
+    Staged::synced(path, bytes)?.commit()?;
+    sync_folder(folder_of(path))
+}
+
+/// Waits until the renames in `folder` are on the disk, where the system can tell.
+pub fn sync_folder(folder: &Path) -> Result<()> {
+    if cfg!(windows) {
+        return Ok(());
     }
-    file.persist(path)
-        .map_err(io::Error::from)
-        .context(failure)?;
-    Ok(())
+    match fs_err::File::open(folder)?.sync_all() {
+        Err(error)
+            if matches!(
+                error.kind(),
+                io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported
+            ) =>
+        {
+            Ok(())
+        }
+        synced => Ok(synced?),
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent()
+        .filter(|parent| *parent != "")
+        .unwrap_or(Path::new("."))
+}
+
+/// A file's new content, written in full beside it.
+pub struct Staged {
+    temporary: TempPath,
+    path: PathBuf,
+}
+
+impl Staged {
+    pub fn synced(path: &Path, bytes: &[u8]) -> Result<Self> {
+        Self::write(path, bytes, std::fs::File::sync_all)
+    }
+
+    fn write(
+        path: &Path,
+        bytes: &[u8],
+        finish: fn(&std::fs::File) -> io::Result<()>,
+    ) -> Result<Self> {
+        let write = || {
+            let (mut file, temporary) = temporary_in(folder_of(path))?.into_parts();
+            file.write_all(bytes)?;
+            if let Ok(old) = path.metadata() {
+                file.set_permissions(old.permissions())?;
+            }
+            finish(&file)?;
+            Ok::<_, crate::Error>(Self {
+                temporary,
+                path: path.into(),
+            })
+        };
+        write().context(|| format!("cannot write {}", path.display()))
+    }
+
+    pub fn commit(self) -> Result<()> {
+        let moved = self.temporary.persist(&self.path).map_err(io::Error::from);
+        moved.context(|| format!("cannot write {}", self.path.display()))
+    }
+}
+
+/// Removes a file, a link or a whole folder, if it is there.
+pub fn remove(path: &Path) -> Result<()> {
+    match optional(fs_err::symlink_metadata(path))? {
+        Some(found) if found.is_dir() => Ok(fs_err::remove_dir_all(path)?),
+        Some(_) => Ok(fs_err::remove_file(path)?),
+        None => Ok(()),
+    }
 }
 
 /// Keeps other lfpatch processes out until it is dropped, or this process dies.
@@ -98,7 +166,7 @@ impl Guard {
 
     /// Waits for the lock on the file `path`, creating it and its folder.
     pub fn acquire(path: &Path, progress: &dyn Progress) -> Result<Self> {
-        let folder = path.parent().unwrap_or(Path::new("."));
+        let folder = folder_of(path);
         fs_err::create_dir_all(folder)?;
         let file = fs_err::OpenOptions::new()
             .create(true)

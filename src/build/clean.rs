@@ -3,12 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::{DEFAULT_TREE, FOLDER, LOG, OTHER_TREES, store, workshop};
-use crate::cache::Cache;
-use crate::files::{self, Guard};
+use crate::files::{self, Guard, remove};
 use crate::{Context, Error, Result, disk};
-
-/// The cache's folders that only builds use. `LFPATCH_CACHE` may name a folder that holds more.
-const CACHED: [&str; 2] = ["toolchains", "downloads"];
 
 /// Removes the trees, workshops, cached builds and binaries of the set at `root`, and returns
 /// what it removed. Unless `force`, a tree with hand edits stops it before anything goes.
@@ -48,7 +44,11 @@ pub fn clean(root: &Path, force: bool, context: &Context) -> Result<Vec<PathBuf>
             doomed.push(target);
         }
     }
-    doomed.iter().try_for_each(|path| remove(path))?;
+    // A tree that outlived its state would look edited by hand.
+    trees
+        .iter()
+        .chain(&doomed)
+        .try_for_each(|path| remove(path))?;
     let _ = fs_err::remove_dir(&build);
     Ok(doomed)
 }
@@ -64,7 +64,7 @@ fn unpublish(folder: &Path) -> Result<bool> {
         .iter()
         .flat_map(|record| &record.outputs)
         .try_for_each(|output| remove(&bin.join(&output.name)))?;
-    [LOG, store::RECORD, store::LOCK]
+    [store::LOCK, store::RECORD, LOG]
         .iter()
         .try_for_each(|name| remove(&folder.join(name)))?;
     let _ = fs_err::remove_dir(bin);
@@ -75,23 +75,6 @@ fn unpublish(folder: &Path) -> Result<bool> {
         let _ = fs_err::remove_dir(folder);
     }
     Ok(true)
-}
-
-/// Removes the toolchains and downloads that all of this user's sets share.
-pub fn clean_cache(cache: &Cache) -> Result<Vec<PathBuf>> {
-    let mut folders: Vec<_> = CACHED.map(|name| cache.root().join(name)).into();
-    folders.retain(|folder| folder.exists());
-    folders.iter().try_for_each(|folder| remove(folder))?;
-    Ok(folders)
-}
-
-/// Removes a file, a link or a whole folder, if it is there.
-pub(super) fn remove(path: &Path) -> Result<()> {
-    match files::optional(fs_err::symlink_metadata(path))? {
-        Some(found) if found.is_dir() => Ok(fs_err::remove_dir_all(path)?),
-        Some(_) => Ok(fs_err::remove_file(path)?),
-        None => Ok(()),
-    }
 }
 
 /// The folders in `folder` whose names do not start with a dot.

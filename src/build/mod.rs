@@ -22,7 +22,7 @@ use std::process::{Command, Stdio};
 
 use serde::Serialize;
 
-pub use clean::{clean, clean_cache};
+pub use clean::clean;
 pub use store::{Component, Record};
 
 use self::environment::Tools;

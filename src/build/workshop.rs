@@ -9,13 +9,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::clean::remove;
 use super::environment::{self, Environment};
 use super::log::Log;
 use super::store::{Dependency, Products};
 use super::{Job, cargo, cmake, outputs};
 use crate::digest::{Sha256, TreeId};
 use crate::files::Guard;
+use crate::files::remove;
 use crate::recipe::{Arguments, Kind, Recipe, Variables};
 use crate::{Error, Result};
 

@@ -124,7 +124,10 @@ pub fn check(set: &Set, options: &Options) -> Result<Report> {
             break;
         };
         let set = Set::with_manifest(&set.root, &set.context, text)?;
-        files::write_if_changed(&set.root.join(manifest::PATH), &set.manifest_file.text)?;
+        files::save(
+            &set.root.join(manifest::PATH),
+            set.manifest_file.text.as_bytes(),
+        )?;
         fixed.extend(report.findings.into_iter().filter(|finding| {
             matches!(
                 finding.kind,

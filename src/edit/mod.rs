@@ -1,72 +1,29 @@
 //! Patches as ordinary git commits, and back.
 
 mod export;
+mod exporter;
+mod identify;
 mod message;
 mod naming;
+mod new;
+mod record;
 
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use crate::digest::{ObjectId, Sha256, TreeId};
 use crate::disk::excerpt;
 use crate::git::{Commit, WorkTree};
 use crate::manifest::Manifest;
 use crate::patch::header::Header;
 use crate::selection::{LeftOut, Request, Selection};
 use crate::set::{Ground, Set, Step};
-use crate::{Error, Result, ResultExt, files};
+use crate::{Error, Result, files};
 pub use export::{Bump, ExportOptions, Exported, ExportedPatch, Fate, export};
+pub use new::new;
+use record::{Begun, Entry, Record};
 
 const FOLDER: &str = "edit";
-const RECORD: &str = ".git/lfpatch-edit.json";
-
-/// What the work tree held when it last agreed with the set.
-#[derive(Debug, Serialize, Deserialize)]
-struct Record {
-    request: Request,
-    /// The release's tree, and the commit that holds it.
-    ground: TreeId,
-    base: ObjectId,
-    head: ObjectId,
-    entries: Vec<Entry>,
-    /// The patches that `new` began.
-    begun: Vec<Begun>,
-    /// Whether the rebase in progress, if any, is the one that `edit ID` began.
-    stopped: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Entry {
-    id: String,
-    file: String,
-    digest: Sha256,
-    /// The commit's author time, which outlives a new message that drops the trailer.
-    seconds: i64,
-    message: String,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-struct Begun {
-    id: String,
-    name: String,
-    /// As in [`Entry`].
-    seconds: i64,
-}
-
-impl Record {
-    fn load(folder: &Path) -> Result<Option<Self>> {
-        let bytes = files::optional(fs_err::read(folder.join(RECORD)))?;
-        bytes
-            .map(|bytes| serde_json::from_slice(&bytes))
-            .transpose()
-            .context(|| format!("cannot read {}", folder.join(RECORD).display()))
-    }
-
-    fn save(&self, folder: &Path) -> Result<()> {
-        files::write_if_changed(&folder.join(RECORD), serde_json::to_vec_pretty(self)?).map(drop)
-    }
-}
 
 #[derive(Debug, Serialize)]
 pub struct Opened {
@@ -88,7 +45,7 @@ pub fn open(set: &Set, request: &Request, id: Option<&str>) -> Result<Opened> {
     let (selection, request) = selection_with(&set.manifest, request, id)?;
     let (ground, steps) = set.prepare(&selection)?;
     let path = set.work_path(FOLDER);
-    let old = Record::load(&path)?;
+    let old = Record::recover(&path)?;
     let current = |record: &Record| {
         let patches = selection
             .patches
@@ -112,14 +69,7 @@ pub fn open(set: &Set, request: &Request, id: Option<&str>) -> Result<Opened> {
     let reused = old.as_ref().is_some_and(current);
     let mut record = match old {
         Some(record) if reused => record,
-        old => check_out(
-            set,
-            &path,
-            old.as_ref(),
-            &selection,
-            request,
-            (&ground, &steps),
-        )?,
+        old => check_out(set, &path, old, &selection, request, (&ground, &steps))?,
     };
     if let Some(id) = id {
         stop_at(&WorkTree::open(&path)?, &mut record, id)?;
@@ -165,7 +115,7 @@ fn selection_with<'a>(
 fn check_out(
     set: &Set,
     path: &Path,
-    old: Option<&Record>,
+    old: Option<Record>,
     selection: &Selection<'_>,
     request: Request,
     (ground, steps): (&Ground, &[Step]),
@@ -181,22 +131,27 @@ fn check_out(
             entries,
             begun: Vec::new(),
             stopped: false,
+            moving: None,
+            exporting: None,
         };
         record.save(&work.folder).map(|()| record)
     };
-    if let Some(old) = old {
+    if let Some(mut old) = old {
         let work = WorkTree::open(path)?;
         if old.stopped && work.is_busy() {
-            settle(&work, old)?;
+            settle(&work, &old)?;
         }
-        if let Some(why) = unexported(&work, old)? {
+        if let Some(why) = unexported(&work, &old)? {
             return Err(Error::invalid(format!(
                 "{} has {why}, and is for another state of the set",
                 path.display()
             ))
             .hint("run `lfpatch export` first; to give that work up, delete the folder"));
         }
-        work.replace(&commits, progress)?;
+        let ends = work.store(&commits, progress)?;
+        old.moving = Some(work.move_to(ends[1])?);
+        old.save(path)?;
+        work.replace(ends)?;
         return record(&work);
     }
     if path.exists() {
@@ -268,8 +223,8 @@ fn commits(
 fn stop_at(work: &WorkTree, record: &mut Record, id: &str) -> Result<()> {
     settle(work, record)?;
     let commits = work.commits(record.base)?;
-    let filled = export::complete_new(commits.clone(), &record.begun)?;
-    let owners = export::identify(&filled[1..], &record.entries);
+    let filled = identify::complete_new(commits.clone(), &record.begun)?;
+    let owners = identify::identify(&filled[1..], &record.entries);
     let position = owners
         .iter()
         .position(|entry| entry.is_some_and(|entry| entry.id == id));
@@ -284,13 +239,15 @@ fn stop_at(work: &WorkTree, record: &mut Record, id: &str) -> Result<()> {
         .map(|(id, _)| *id)
         .skip_while(|id| *id != filled[1 + position].0)
         .collect();
-    record.stopped = from_there.len() > 1;
-    record.save(&work.folder)?;
-    if record.stopped {
-        work.stop_at(&from_there)
-    } else {
-        Ok(())
+    record.stopped = false;
+    if from_there.len() > 1 {
+        // A rebase that git did not set up in full must never be continued: it would drop commits.
+        record.moving = Some(work.move_to(from_there[0])?);
+        record.save(&work.folder)?;
+        work.stop_at(&from_there)?;
+        (record.moving, record.stopped) = (None, true);
     }
+    record.save(&work.folder)
 }
 
 /// Makes sure that everything is committed, and ends the rebase that `edit ID` began.
@@ -338,77 +295,6 @@ pub fn unexported_work(set: &Set) -> Result<Option<&'static str>> {
     let path = set.work_path(FOLDER);
     Record::load(&path)?.map_or(Ok(None), |record| {
         unexported(&WorkTree::open(&path)?, &record)
-    })
-}
-
-/// Starts a patch as an empty commit on top of the checked-out one, opening the work tree if need be.
-pub fn new(
-    set: &Set,
-    request: &Request,
-    name: &str,
-    id: Option<&str>,
-    summary: Option<&str>,
-) -> Result<Opened> {
-    naming::refuse_unsafe(name)?;
-    id.map(naming::refuse_unsafe).transpose()?;
-    let path = set.work_path(FOLDER);
-    // Unexported work is simply continued, whatever selection it is for.
-    let continued = *request == Request::default() && unexported_work(set)?.is_some();
-    let reused = continued || open(set, request, None)?.reused;
-    let _guard = set.claim_work_folder()?;
-    let mut record = Record::load(&path)?.ok_or_else(no_work_tree)?;
-    let work = WorkTree::open(&path)?;
-    let commits = work.commits(record.base)?;
-    let in_work = commits
-        .iter()
-        .filter_map(|(_, commit)| message::trailer(&commit.message, message::ID));
-    let has_time = |seconds| {
-        commits
-            .iter()
-            .any(|(_, commit)| commit.author.seconds == seconds)
-    };
-    let renamed = record
-        .begun
-        .iter()
-        .filter(|begun| has_time(begun.seconds))
-        .map(|begun| &*begun.id);
-    let taken: Vec<&str> = set
-        .manifest
-        .patches
-        .iter()
-        .map(|patch| &*patch.id)
-        .chain(in_work)
-        .chain(renamed)
-        .collect();
-    let id = id.map_or_else(|| naming::next_id(&taken), Into::into);
-    if taken.contains(&&*id) {
-        return Err(Error::invalid(format!("there is a patch {id} already"))
-            .hint(format!("change it with `lfpatch edit {id}`")));
-    }
-    // A time that no other commit has, nor any that the user makes from now on.
-    let seconds = (0..jiff::Timestamp::now().as_second())
-        .rfind(|seconds| !has_time(*seconds))
-        .unwrap_or_default();
-    record.begun.retain(|begun| begun.id != id);
-    record.begun.push(Begun {
-        id: id.clone(),
-        name: name.into(),
-        seconds,
-    });
-    record.save(&path)?;
-    work.commit_empty(
-        &format!(
-            "{}\n{}",
-            summary.unwrap_or(name),
-            message::new_trailers(&id, name)
-        ),
-        seconds,
-    )?;
-    Ok(Opened {
-        path,
-        release: record.request.release.unwrap_or_default(),
-        patch: Some(id),
-        reused,
     })
 }
 

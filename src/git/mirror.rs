@@ -102,6 +102,7 @@ impl<'a> Mirror<'a> {
     }
 
     fn fetch(&self, refspecs: &[String]) -> Result<()> {
+        super::remove_stale_locks(self.repository.path())?;
         let url = http::redacted(&self.url);
         let fetched = if needs_git(&self.url) {
             self.fetch_with_git(refspecs)

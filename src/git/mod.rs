@@ -17,7 +17,7 @@ use crate::tree::{Blob, File, Mode, Node, Store, Tree, path};
 use crate::{Error, Result};
 pub use local::{Enclosing, Tracked, tags_at_head};
 pub use mirror::Mirror;
-pub use work_tree::{Author, Commit, WorkTree};
+pub use work_tree::{Author, Commit, Move, WorkTree};
 
 /// Sets libgit2 up so that the user's own git settings have no effect. Call it before any use.
 fn init() -> Result<()> {
@@ -138,12 +138,31 @@ pub fn merge_text(
 fn open_or_create_bare(path: &Path) -> Result<Repository> {
     init()?;
     let create = |_| {
-        Repository::init_opts(
+        remove_stale_locks(path)?;
+        let mut options = git2::RepositoryInitOptions::new();
+        Ok(Repository::init_opts(
             path,
-            git2::RepositoryInitOptions::new()
-                .bare(true)
-                .external_template(false),
-        )
+            options.bare(true).external_template(false),
+        )?)
     };
-    Ok(Repository::open_bare(path).or_else(create)?)
+    Repository::open_bare(path).or_else(create)
+}
+
+/// Removes the lock files of a killed run, with which git would refuse all further work.
+/// Nothing else may be writing to the repository.
+fn remove_stale_locks(git_folder: &Path) -> Result<()> {
+    let entries = walkdir::WalkDir::new(git_folder).into_iter();
+    for entry in entries
+        .filter_entry(|entry| entry.depth() != 1 || entry.file_name() != "objects")
+        .flatten()
+    {
+        if entry
+            .path()
+            .extension()
+            .is_some_and(|extension| extension == "lock")
+        {
+            fs_err::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
 }

@@ -16,7 +16,7 @@ use crate::lock::{Lock, LockedRelease, Pin};
 use crate::manifest::Os;
 use crate::pins::{self, Direction, Movement};
 use crate::selection::{Selected, Selection};
-use crate::set::{Changes, Ground, Set};
+use crate::set::{Ground, Set};
 use crate::source::Source;
 use crate::toml_file::TomlFile;
 use crate::{Error, Result, disk};
@@ -306,17 +306,10 @@ fn advance(
         state.save(set)?;
         report.path = Some(tree_folder(set));
     }
-    let Some(mut redo) = redo else {
+    let Some(redo) = redo else {
         return Ok(report);
     };
-    let mut undo = Changes::default();
-    for (path, content) in std::mem::take(&mut redo.0) {
-        let old = set.read(&path)?;
-        if old != content {
-            undo.0.insert(path.clone(), old);
-            redo.0.insert(path, content);
-        }
-    }
+    let (redo, undo) = redo.with_undo(set)?;
     report.changed = redo.0.keys().cloned().collect();
     state.commit = Some(Commit { redo, undo, report });
     state.save(set)?;

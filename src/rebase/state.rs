@@ -67,7 +67,7 @@ impl State {
     }
 
     pub fn save(&self, set: &Set) -> Result<()> {
-        files::replace(&file(set), &serde_json::to_vec(self)?)
+        files::save(&file(set), &serde_json::to_vec(self)?)
     }
 
     /// The record goes first, so that a half-deleted folder is never taken for a resolution.

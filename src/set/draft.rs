@@ -1,47 +1,10 @@
 //! Changes to a set's own files, proven in memory before any is written.
 
-use std::collections::BTreeMap;
-use std::path::Path;
-
-use super::{Moves, Set};
+use super::{Changes, Moves, Set};
 use crate::manifest::Releases;
 use crate::manifest::edit::{Editor, put, put_list};
 use crate::selection::Selected;
-use crate::{Error, Result, files, lock, manifest};
-
-/// New content, or none, for files named from the set's root.
-#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
-pub struct Changes(pub BTreeMap<String, Option<Vec<u8>>>);
-
-impl Changes {
-    /// Writes files, then the manifest and the lock, and deletes last: whenever this stops, the
-    /// manifest names no missing file, and the lock vouches for nothing untrue.
-    pub fn write(&self, root: &Path) -> Result<()> {
-        let mut changes: Vec<_> = self.0.iter().collect();
-        changes.sort_by_key(|(path, content)| {
-            (
-                content.is_none(),
-                *path == lock::PATH,
-                *path == manifest::PATH,
-            )
-        });
-        let folders: std::collections::BTreeSet<_> = self
-            .0
-            .keys()
-            .filter_map(|path| Path::new(path).parent())
-            .collect();
-        folders
-            .into_iter()
-            .try_for_each(|folder| files::sweep(&root.join(folder)))?;
-        for (path, content) in changes {
-            match content {
-                Some(bytes) => files::write_if_changed(&root.join(path), bytes).map(drop)?,
-                None => files::optional(fs_err::remove_file(root.join(path))).map(drop)?,
-            }
-        }
-        Ok(())
-    }
-}
+use crate::{Error, Result, lock, manifest};
 
 pub struct Draft<'a> {
     pub set: &'a Set,

@@ -29,13 +29,13 @@ impl Set {
             None => vec![format!("created {}", lock::PATH)],
         };
         if self.lock_if_any()? != Some(&lock) {
-            files::replace(&self.root.join(lock::PATH), lock.text()?.as_bytes())?;
+            files::save(&self.root.join(lock::PATH), lock.text()?.as_bytes())?;
         }
         if !self.manifest.pin_files.is_empty() {
             for (path, content) in
                 crate::pins::files::updates(&Self::open(&self.root, &self.context)?)?
             {
-                files::replace(&self.root.join(&path), &content)?;
+                files::save(&self.root.join(&path), &content)?;
                 changes.push(format!("updated the pin in {path}"));
             }
         }

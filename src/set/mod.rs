@@ -2,6 +2,7 @@
 
 mod apply;
 mod by_file;
+mod changes;
 mod draft;
 mod ground;
 mod locking;
@@ -18,7 +19,8 @@ use crate::selection::{Request, Selection};
 use crate::toml_file::TomlFile;
 use crate::{Context, Error, Result, ResultExt, files};
 pub use apply::{Applied, AppliedPatch};
-pub use draft::{Changes, Draft};
+pub use changes::Changes;
+pub use draft::Draft;
 pub use ground::{Ground, Layer};
 pub use locking::Moves;
 pub use patches::Step;

@@ -523,7 +523,9 @@ fn a_rebase_that_stopped_while_writing_goes_either_way() {
         sandbox
             .run(&["rebase", "--onto", "next", "--as", "r2"])
             .exits(2);
-        assert_eq!(sandbox.read("a.txt"), "r2\n");
+        // Nothing is replaced until all is staged, so the file that a kill would leave is put there.
+        assert_eq!(sandbox.read("a.txt"), "r1\n");
+        sandbox.write("a.txt", "r2\n");
         fs_err::remove_file(sandbox.path("patches/r2")).unwrap();
         sandbox.ok(&["rebase", flag]);
         assert_eq!(

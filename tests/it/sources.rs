@@ -112,6 +112,37 @@ fn archive_entries_stay_inside_the_tree() {
 }
 
 #[test]
+fn an_archive_is_refused_by_the_size_that_it_states() {
+    for (size, cause) in [(5 << 30, "a file over 4 GiB"), (3 << 30, "truncated")] {
+        let (sandbox, mut header) = (Sandbox::new(), tar::Header::new_gnu());
+        header.set_path("large").unwrap();
+        header.set_mode(0o644);
+        header.set_size(size);
+        header.set_cksum();
+        sandbox.write("large.tar", header.as_bytes());
+        sandbox
+            .run(&["init", "--base", "large.tar"])
+            .exits(2)
+            .says(cause);
+    }
+}
+
+#[test]
+fn cleaning_the_cache_spares_old_bases_and_other_peoples_files() {
+    let sandbox = Sandbox::with_set();
+    sandbox.write("../cache/downloads/holiday.jpg", "mine");
+    sandbox.ok(&["clean", "--cache"]);
+    assert!(!sandbox.path("../cache/scans").exists());
+    sandbox.replace("base/f.c", "line 20\n", "twenty\n");
+    sandbox.ok(&["rebase", "--onto", "base"]);
+    sandbox.ok(&["clean", "--cache", "--force"]);
+    assert_eq!(
+        sandbox.files("../cache").into_values().collect::<Vec<_>>(),
+        [b"mine"]
+    );
+}
+
+#[test]
 fn a_download_is_verified_and_then_works_offline() {
     let sandbox = upstream();
     let archive = tar(&sandbox, "up.tar.gz");

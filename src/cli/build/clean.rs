@@ -1,7 +1,7 @@
 //! `lfpatch clean`
 
 use lfpatch::Result;
-use lfpatch::build::{clean, clean_cache};
+use lfpatch::build::clean;
 use serde_json::json;
 
 use super::shown;
@@ -9,18 +9,18 @@ use crate::cli::App;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Remove the toolchains and downloads in the user's cache instead
+    /// Empty the user's cache instead: toolchains, downloads, git objects and gate results
     #[arg(long)]
     cache: bool,
-    /// Remove trees that have hand edits too
-    #[arg(long, conflicts_with = "cache")]
+    /// Remove trees that have hand edits too; with --cache, the copies of locked folders and archives that `rebase` may need
+    #[arg(long)]
     force: bool,
 }
 
 impl Args {
     pub fn run(self, app: &App) -> Result<()> {
         let removed = match self.cache {
-            true => clean_cache(&app.context.cache)?,
+            true => app.context.cache.clean(self.force)?,
             false => clean(&app.set()?.root, self.force, &app.context)?,
         };
         app.report(&json!({ "removed": removed }), || {
