@@ -1,6 +1,7 @@
 //! Trying a selection out: its switches, its binary, and the base to hold it against.
 
 mod engine;
+mod group;
 mod run;
 
 use std::path::Path;

@@ -9,6 +9,7 @@ use bstr::ByteSlice;
 use tempfile::{NamedTempFile, TempPath};
 use wait_timeout::ChildExt;
 
+use super::group::Group;
 use crate::{Result, ResultExt};
 
 /// How a command ended. Its output is on disk, since it may be large.
@@ -26,6 +27,7 @@ impl Run {
             NamedTempFile::new()?.into_parts(),
             NamedTempFile::new()?.into_parts(),
         );
+        let group = timeout.map(|_| Group::around(command)).transpose()?;
         let start = Instant::now();
         let spawned = command.stdin(Stdio::null()).stdout(out).stderr(err).spawn();
         let mut child =
@@ -34,13 +36,15 @@ impl Run {
             Some(timeout) => child.wait_timeout(timeout)?,
             None => Some(child.wait()?),
         };
-        if status.is_none() {
+        let elapsed = start.elapsed();
+        if let Some(group) = group.filter(|_| status.is_none()) {
+            group.kill()?;
             child.kill()?;
             child.wait()?;
         }
         Ok(Self {
             status,
-            elapsed: start.elapsed(),
+            elapsed,
             stdout,
             stderr,
         })

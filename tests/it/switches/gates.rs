@@ -311,6 +311,25 @@ fn a_gate_that_could_not_fail_or_not_pass_says_so() {
 }
 
 #[test]
+fn a_timeout_ends_all_that_the_command_started() {
+    let sandbox = planted::set(&[]);
+    sandbox
+        .output(sandbox.program("mkfifo").arg("pipe"))
+        .exits(0);
+    let path = sandbox.path("pipe");
+    // The pipe ends when its last writer does.
+    let reader = std::thread::spawn(|| fs_err::read_to_string(path).unwrap());
+    let command = r#"["sh", "-c", "(sleep 20; echo survived) >pipe & wait", "{binary}"]"#;
+    let gate = format!("{command}\ncompare = \"exit\"\ntimeout = 1");
+    sandbox.replace(RECIPE_PATH, r#"["{binary}", "text"]"#, &gate);
+    sandbox
+        .run(&["matrix", "--run", "--row=all-off", "--gate=text"])
+        .exits(1)
+        .says("no result after");
+    assert_eq!(reader.join().unwrap(), "");
+}
+
+#[test]
 fn markdown_and_junit_keep_an_engines_words_as_text() {
     let sandbox = planted::set(&[("4", "on T_B && { echo '<a> | \"b\" & c' >&2; exit 1; }")]);
     let arguments = [
