@@ -80,7 +80,7 @@ impl Search<'_> {
 
     fn holds<'p>(&mut self, under: impl IntoIterator<Item = &'p usize>, patch: usize) -> bool {
         let closure = self.closure(under);
-        self.replayer.holds(&closure, patch)
+        self.replayer.holds(closure, patch)
     }
 
     fn settle(&mut self, direct: Patches) {

@@ -38,10 +38,15 @@ struct Member<'a> {
 
 pub struct Replayer<'a> {
     members: Vec<Member<'a>>,
-    /// The first `path_count` are the base's.
+    /// The base's come first, one for each path.
     versions: Vec<Version>,
-    path_count: usize,
     first_base_mark: Mark,
+    /// Each path's version after the last replay. The next one goes back only to where the two
+    /// differ, so a long chain is not replayed for each of its links.
+    state: Vec<VersionId>,
+    applied: FixedBitSet,
+    /// The applied patches in order, each with the versions that it found.
+    trail: Vec<(usize, Vec<VersionId>)>,
 }
 
 impl<'a> Replayer<'a> {
@@ -65,9 +70,11 @@ impl<'a> Replayer<'a> {
             next_mark += step.diff.added_lines().count() as Mark;
         }
         let mut replayer = Self {
+            state: (0..slots.len() as VersionId).collect(),
+            applied: FixedBitSet::with_capacity(members.len()),
+            trail: Vec::new(),
             members,
             versions: Vec::new(),
-            path_count: slots.len(),
             first_base_mark: next_mark,
         };
         for path in slots {
@@ -83,13 +90,22 @@ impl<'a> Replayer<'a> {
             }
             replayer.versions.push(version);
         }
-        replayer.replay(0..replayer.members.len());
+        let _ = (0..replayer.members.len()).all(|patch| replayer.push(patch));
         Ok(replayer)
     }
 
     /// Whether `patch` and all of `under` land as they do in the whole series, with nothing else applied.
-    pub fn holds(&mut self, under: &FixedBitSet, patch: usize) -> bool {
-        self.replay(under.ones().chain([patch]))
+    pub fn holds(&mut self, mut under: FixedBitSet, patch: usize) -> bool {
+        under.insert(patch);
+        self.applied.symmetric_difference_with(&under);
+        let parting = self.applied.minimum().unwrap_or(usize::MAX);
+        self.applied.symmetric_difference_with(&under);
+        while let Some((last, inputs)) = self.trail.pop_if(|(last, _)| *last >= parting) {
+            self.applied.remove(last);
+            self.members[last].put(&inputs, &mut self.state);
+        }
+        under.difference_with(&self.applied);
+        under.ones().all(|patch| self.push(patch))
     }
 
     /// The patches that added the lines which `patch` matches.
@@ -121,29 +137,21 @@ impl<'a> Replayer<'a> {
             .collect()
     }
 
-    fn replay(&mut self, patches: impl Iterator<Item = usize>) -> bool {
-        let (mut state, mut inputs): (Vec<VersionId>, _) =
-            ((0..self.path_count as VersionId).collect(), Vec::new());
-        for patch in patches {
-            inputs.clear();
-            inputs.extend(
-                self.members[patch]
-                    .paths
-                    .iter()
-                    .map(|(_, slot)| state[*slot]),
-            );
-            if !self.members[patch].results.contains_key(&inputs) {
-                let outputs = self.apply(patch, &inputs);
-                self.members[patch].results.insert(inputs.clone(), outputs);
-            }
-            let member = &self.members[patch];
-            let Some(outputs) = &member.results[&inputs] else {
-                return false;
-            };
-            for ((_, slot), version) in member.paths.iter().zip(outputs) {
-                state[*slot] = *version;
-            }
+    /// Applies one more patch, if it lands where it should.
+    fn push(&mut self, patch: usize) -> bool {
+        let slots = self.members[patch].paths.iter();
+        let inputs: Vec<_> = slots.map(|(_, slot)| self.state[*slot]).collect();
+        if !self.members[patch].results.contains_key(&inputs) {
+            let outputs = self.apply(patch, &inputs);
+            self.members[patch].results.insert(inputs.clone(), outputs);
         }
+        let member = &self.members[patch];
+        let Some(outputs) = &member.results[&inputs] else {
+            return false;
+        };
+        member.put(outputs, &mut self.state);
+        self.applied.insert(patch);
+        self.trail.push((patch, inputs));
         true
     }
 
@@ -185,6 +193,13 @@ impl<'a> Replayer<'a> {
 }
 
 impl<'a> Member<'a> {
+    /// Gives its paths these versions.
+    fn put(&self, versions: &[VersionId], state: &mut [VersionId]) {
+        for ((_, slot), version) in self.paths.iter().zip(versions) {
+            state[*slot] = *version;
+        }
+    }
+
     /// Does to the marks what the patch did to the lines. Returns the marks of the files that it
     /// wrote, and those that each hunk met.
     fn follow_marks(

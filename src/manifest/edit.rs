@@ -11,6 +11,8 @@ const VARIANT_KEYS: [&str; 6] = ["version", "file", "releases", "os", "strip", "
 pub struct Editor {
     document: DocumentMut,
     crlf: bool,
+    /// Where the last search ended. Edits come in the order of the tables, so the next starts there.
+    cursor: usize,
 }
 
 /// `value` as inline TOML.
@@ -123,6 +125,7 @@ impl Editor {
         Ok(Self {
             document,
             crlf: text.contains("\r\n"),
+            cursor: 0,
         })
     }
 
@@ -149,11 +152,17 @@ impl Editor {
     }
 
     fn find(&mut self, list: &str, key: &str, name: &str) -> Result<&mut Table> {
-        let found = self
-            .tables(list)
-            .iter_mut()
-            .find(|table| table.get(key).and_then(Item::as_str) == Some(name));
-        found.ok_or_else(|| Error::invalid(format!("the manifest has no {list} `{name}`")))
+        let (start, tables) = (self.cursor, self.tables(list));
+        let is_it = |index: &usize| {
+            tables
+                .get(*index)
+                .and_then(|table| table.get(key)?.as_str())
+                == Some(name)
+        };
+        let found = (start..tables.len()).chain(0..start).find(is_it);
+        self.cursor = found.unwrap_or(start);
+        let table = found.and_then(|index| self.tables(list).get_mut(index));
+        table.ok_or_else(|| Error::invalid(format!("the manifest has no {list} `{name}`")))
     }
 
     pub fn release(&mut self, name: &str) -> Result<&mut Table> {
