@@ -5,6 +5,8 @@ mod build;
 mod cases;
 mod check;
 mod common;
+mod damage;
+mod docs;
 mod edit;
 mod patches;
 mod rebase;
