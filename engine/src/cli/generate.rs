@@ -131,7 +131,7 @@ impl GenerateArgs {
                 config.context, options.positions
             );
         }
-        let drafter = self.drafter(&config, tokenizer, options)?;
+        let drafter = self.drafter(gguf, tokenizer, options)?;
         let model = self.open(gguf, options.with_drafts(drafter.longest()))?;
         Ok(Scheduler::new(model, drafter))
     }
@@ -140,7 +140,7 @@ impl GenerateArgs {
         Model::load(gguf, self.model.device.open()?, options)
     }
 
-    fn drafter(&self, target: &Config, tokenizer: &Tokenizer, options: Options) -> Result<Box<dyn Drafter>> {
+    fn drafter(&self, target: &Gguf, tokenizer: &Tokenizer, options: Options) -> Result<Box<dyn Drafter>> {
         let DraftArgs { model_draft, spec_type, .. } = &self.draft;
         let types =
             if spec_type.is_empty() && model_draft.is_some() { &[SpecType::DraftSimple] } else { &spec_type[..] };
@@ -152,7 +152,7 @@ impl GenerateArgs {
             match (kind, model_draft) {
                 (SpecType::DraftSimple, Some(path)) => {
                     let gguf = Gguf::open(path)?;
-                    let drafter = self.model_drafter(&gguf, target, tokenizer, options)?;
+                    let drafter = self.model_drafter(&gguf, &Config::read(target)?, tokenizer, options)?;
                     drafters.push(drafter);
                 }
                 (SpecType::NgramSimple, _) => drafters.push(self.ngram_drafter()?),

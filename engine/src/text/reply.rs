@@ -62,8 +62,9 @@ impl Reply {
         self.stopped
     }
 
+    /// Whether its reasoning is open. A closing tag counts even while it is held back as the start of a stop string.
     pub fn is_reasoning(&self) -> bool {
-        self.phase == Phase::Reasoning
+        self.phase == Phase::Reasoning && ![&*self.unparted, &self.unchecked].concat().contains(THINK_END)
     }
 
     pub fn push(&mut self, bytes: &[u8]) -> Piece {
@@ -159,6 +160,15 @@ mod tests {
     fn the_first_stop_string_ends_the_reply() {
         check("", &["", "END", "好!"], "EN 好 aaEND 好!".as_bytes(), "", "EN 好 aa");
         check("", &["END"], b"to the EN", "", "to the EN");
+    }
+
+    #[test]
+    fn a_tag_that_is_held_back_ends_the_reasoning() {
+        let mut reply = Reply::chat(THINK_START, vec!["k>!".into()]);
+        reply.push(b"a</thi");
+        assert!(reply.is_reasoning());
+        reply.push(b"nk>");
+        assert!(!reply.is_reasoning());
     }
 
     #[test]
