@@ -106,19 +106,11 @@ def train_vocabulary() -> tuple[list[str], list[str]]:
     return tokens, [" ".join(pair) for pair in model["merges"]]
 
 
-def cached_attention(module: Any, query: Any, key: Any, value: Any, *rest: Any, **options: Any) -> Any:
-    """The attention of transformers, over keys and values as an f16 cache holds them."""
-    attend = transformers.AttentionInterface()["sdpa"]
-    key, value = key.half().float(), value.half().float()
-    return attend(module, query, key, value, *rest, **options)
-
-
 def random_model(config_class: str, settings: dict[str, Any]) -> Any:
     """A model in which every parameter matters, and is exact in f16."""
     torch.manual_seed(0)
     config = getattr(transformers, config_class)(**(COMMON | settings))
-    transformers.AttentionInterface.register("cached", cached_attention)
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32, attn_implementation="cached")
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
     for name, weight in model.named_parameters():
         noise = torch.randn_like(weight)
         if weight.dim() > 1:

@@ -53,6 +53,9 @@ pub struct Args {
     /// (-npl) Sequences that run together; the rate is their total
     #[arg(long, aliases = ["np", "npl"], value_delimiter = ',', default_value = "1", value_parser = positive())]
     parallel: Vec<usize>,
+    /// Run as when drafts of this many tokens are verified: a recurrent model keeps what it needs to take them back
+    #[arg(long, default_value = "0", value_parser = clap::value_parser!(u8).range(..64))]
+    rollback: u8,
     #[arg(short, long, default_value = "5")]
     repetitions: NonZero<usize>,
     #[arg(short, long, default_value = "md")]
@@ -98,7 +101,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut results = Vec::new();
     let buffers = |test: &Test| (test.n_ubatch, test.type_k, test.type_v, test.n_parallel);
     for group in tests.chunk_by(|a, b| buffers(a) == buffers(b)) {
-        let mut model = Model::load(&gguf, args.device.open()?, options(group))?;
+        let mut model = Model::load(&gguf, args.device.open()?, options(group, args.rollback.into()))?;
         for test in group {
             let result = test.measure(&mut model, args.repetitions.get())?;
             if args.output == Output::Md {
@@ -148,7 +151,7 @@ impl Args {
 }
 
 /// Room for all of `tests`, which differ only in their lengths and batch size.
-fn options(tests: &[Test]) -> Options {
+fn options(tests: &[Test], rollback: usize) -> Options {
     let Test { n_ubatch, type_k, type_v, n_parallel, .. } = tests[0];
     Options {
         slots: n_parallel,
@@ -156,7 +159,7 @@ fn options(tests: &[Test]) -> Options {
         micro_batch: n_ubatch.max(n_parallel),
         logit_rows: n_parallel,
         cache: [type_k.into(), type_v.into()],
-        rollback: 0,
+        rollback,
     }
 }
 

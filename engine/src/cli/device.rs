@@ -34,6 +34,7 @@ pub enum Choice {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum CacheType {
+    F32,
     #[default]
     F16,
     #[value(name = "q8_0")]
@@ -43,6 +44,7 @@ pub enum CacheType {
 impl From<CacheType> for CacheFormat {
     fn from(format: CacheType) -> Self {
         match format {
+            CacheType::F32 => Self::F32,
             CacheType::F16 => Self::F16,
             CacheType::Q8_0 => Self::Q8_0,
         }

@@ -1,6 +1,8 @@
 //! Shape and bounds validation, shared by all devices. Kernels trust whatever passes here, so their memory safety rests
 //! on it. It runs for every token and formats nothing unless it fails.
 
+use std::collections::HashSet;
+
 use super::indexer::{self, Index, MOST_PICKS, MOST_POSITIONS, Scoring, TopK};
 use super::{
     Attention, CacheShape, Delta, Floats, HostMatrix, Matrix, Op, Operand, Projection, Span, StateShape, TAPS, Vector,
@@ -27,7 +29,7 @@ macro_rules! require {
 
 /// Checks that every op's buffers fit each other, and that `spans` fit every cache.
 pub fn check(spans: &[Span], ops: &[Op]) -> Result<()> {
-    let mut batch = Batch { spans, written: Vec::new() };
+    let mut batch = Batch { spans, written: Vec::new(), states: HashSet::new() };
     named("batch", distinct_slots(spans))?;
     ops.iter().try_for_each(|op| batch.op(op))
 }
@@ -109,6 +111,8 @@ struct Batch<'a> {
     spans: &'a [Span],
     /// The operands that earlier ops wrote, and how many rows of each.
     written: Vec<(Operand, usize)>,
+    /// The ids of the states that earlier ops took.
+    states: HashSet<usize>,
 }
 
 impl Batch<'_> {
@@ -200,6 +204,7 @@ impl Batch<'_> {
             let inside = span.slot < shape.slots && span.position.saturating_add(span.rows) <= i32::MAX as usize;
             require!(inside, "{span:?} is outside a state of {} slots", shape.slots);
         }
+        require!(self.states.insert(op.state.id), "two ops have one state");
         let decays = if op.decays_per_channel() { shape.value_width() } else { shape.value_heads };
         floats("mixed input", op.mixed, rows, shape.channels())?;
         floats("decay", op.decay, rows, decays)?;

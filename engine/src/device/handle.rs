@@ -112,6 +112,8 @@ pub struct CacheShape {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum CacheFormat {
+    /// Only on the CPU.
+    F32,
     F16,
     /// Eight bits a value, and an f16 scale for each 32 values of a head.
     Q8_0,

@@ -59,6 +59,7 @@ impl StateShape {
 ///
 /// `S` belongs to value head `h`. `d` is `h` if `decay` has one value for each value head, and `h · head_size + i` if it
 /// has one for each key channel of each value head (KDA). The op may overwrite `mixed`, `decay` and `strength`.
+/// No other op of its batch may have its state.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Delta {
     pub mixed: Floats,

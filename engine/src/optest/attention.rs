@@ -146,7 +146,7 @@ impl Shape {
         let mut mirror = Mirror::new(layer.cache.shape);
         // The reference keeps keys exact. Values are chosen so that either format holds them exactly.
         let rounding = match self.formats[0] {
-            F16 => 6e-3,
+            CacheFormat::F32 | F16 => 6e-3,
             Q8_0 => 1e-1,
         };
         let mut judge = Judge::new(rig.tolerance.float + rounding);

@@ -50,21 +50,22 @@ pub(super) fn cases(tier: Tier) -> Vec<Case> {
             let script = vec![vec![(1, 0, count)], vec![(1, count, 1), (0, 0, 2)]];
             cases.push(shape.case(&format!("tokens={count}"), script));
         }
-        cases.push(shape.case("rollback", rollbacks(shape.state.planes)));
+        cases.push(shape.case("rollback", rollbacks(shape.state.planes, 7)));
         cases.push(Case::new(format!("{} invariance", shape.name()), move |rig| shape.test_invariance(rig)));
+        cases.push(Case::new(format!("{} permuted", shape.name()), move |rig| shape.test_permuted(rig)));
     }
     if tier == Tier::Full {
         let script = vec![vec![(2, 0, 70)], vec![(0, 0, 300), (2, 70, 700), (3, 0, 1)], vec![(2, 768, 4)]];
         cases.push(shape(128, [2, 4], 4, false).case("long", script));
     }
     // Long spans that go on from a state, beside others, with value heads that share a key head.
-    let script = vec![vec![(2, 0, 5)], vec![(0, 0, 1), (2, 5, 130), (3, 0, 36)], vec![(2, 134, 2), (3, 36, 1)]];
+    let script = vec![vec![(2, 0, 5)], vec![(0, 0, 1), (2, 5, 130), (3, 0, 9)], vec![(2, 134, 2), (3, 9, 1)]];
     cases.push(shape(128, [2, 4], 2, false).case("prompts", script));
     cases
 }
 
 /// Slots that come and go in any order, step back as far as the planes allow, and start again.
-fn rollbacks(planes: usize) -> Script {
+fn rollbacks(planes: usize, batches: usize) -> Script {
     let mut random = fastrand::Rng::with_seed(planes as u64);
     let (mut ends, mut oldest) = ([0_usize; SLOTS], [0; SLOTS]);
     let batch = |step: usize| {
@@ -83,7 +84,7 @@ fn rollbacks(planes: usize) -> Script {
         };
         slots[..SLOTS - step % SLOTS].iter().map(span).collect()
     };
-    (0..7).map(batch).collect()
+    (0..batches).map(batch).collect()
 }
 
 impl Shape {
@@ -141,6 +142,35 @@ impl Shape {
         }
         Ok(judge.0)
     }
+
+    /// Inputs whose sequences, slots and heads are all in another order give the same bits, in that order.
+    fn test_permuted(self, rig: &mut Rig) -> Result<Outcome> {
+        let layer = Layer::new(rig, self)?;
+        let permuted = layer.with_heads_reversed(rig)?;
+        let mut judge = Judge::new(0.0);
+        for turn in 0..2 {
+            let tokens = layer.tokens(rig, 6);
+            let batch = spans(&[(0, turn, 1), (1, 2 * turn, 2), (2, 3 * turn, 3)]);
+            let expected = layer.apply(rig, &batch, &tokens, &mut judge)?;
+            let (order, batch) = ([3, 4, 5, 0, 1, 2], spans(&[(1, 3 * turn, 3), (3, turn, 1), (0, 2 * turn, 2)]));
+            let tokens = order.map(|row| tokens[row].with_heads_reversed(self.state));
+            for (found, row) in permuted.apply(rig, &batch, &tokens, &mut judge)?.iter().zip(order) {
+                judge.identical(row, &reversed(found, self.state.value_heads), &expected[row]);
+            }
+        }
+        Ok(judge.0)
+    }
+}
+
+fn reversed(values: &[f32], heads: usize) -> Vec<f32> {
+    values.rchunks(values.len() / heads).flatten().copied().collect()
+}
+
+/// The same for the convolution's queries, keys and values. Each value head keeps its key head.
+fn parts_reversed(values: &[f32], StateShape { key_heads, value_heads, .. }: StateShape) -> Vec<f32> {
+    let (keyed, rest) = values.split_at(values.len() / (2 * key_heads + value_heads) * 2 * key_heads);
+    let (queries, keys) = keyed.split_at(keyed.len() / 2);
+    [reversed(queries, key_heads), reversed(keys, key_heads), reversed(rest, value_heads)].concat()
 }
 
 /// One row of the op's inputs.
@@ -151,6 +181,15 @@ pub(super) struct Token {
     gate: Vec<f32>,
 }
 
+impl Token {
+    fn with_heads_reversed(&self, shape: StateShape) -> Self {
+        let [decay, strength, gate] =
+            [&self.decay, &self.strength, &self.gate].map(|it| reversed(it, shape.value_heads));
+        Self { mixed: parts_reversed(&self.mixed, shape), decay, strength, gate }
+    }
+}
+
+#[derive(Clone)]
 pub(super) struct Layer {
     shape: Shape,
     taps: Vec<f32>,
@@ -171,6 +210,18 @@ impl Layer {
             decay_rate: rates.take(shape.state.value_heads).collect(),
             gain: rig.values(shape.state.head_size, 1.0, 0.5),
             state: rig.device.state(shape.state)?,
+        })
+    }
+
+    fn with_heads_reversed(&self, rig: &mut Rig) -> Result<Self> {
+        let shape = self.shape.state;
+        Ok(Self {
+            shape: self.shape,
+            taps: parts_reversed(&self.taps, shape),
+            decay_bias: reversed(&self.decay_bias, shape.value_heads),
+            decay_rate: reversed(&self.decay_rate, shape.value_heads),
+            gain: self.gain.clone(),
+            state: rig.device.state(shape)?,
         })
     }
 

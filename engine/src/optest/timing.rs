@@ -120,9 +120,9 @@ impl Plan<'_> {
                 let (bytes, work) = subject.cost(rows);
                 let count = self.work.div_ceil(work.max(1)).min(stage.copies.len());
                 let ops: Vec<Op> = stage.copies[..count].iter().map(|op| op(rows)).collect();
-                let spans = spans(&[(0, subject.depth(), rows)]);
-                rig.device.run(&spans, &[(stage.prepare)(rows)])?;
-                let seconds = self.median(&mut rig, &spans, &ops)? / count as f64;
+                let spans = |run| spans(&[(0, subject.position(run, rows), rows)]);
+                rig.device.run(&spans(0), &[(stage.prepare)(rows)])?;
+                let seconds = self.median(&mut rig, spans, &ops)? / count as f64;
                 report(Timing {
                     name: name.clone(),
                     rows,
@@ -145,13 +145,13 @@ impl Plan<'_> {
         subjects
     }
 
-    fn median(&self, rig: &mut Rig, spans: &[Span], ops: &[Op]) -> Result<f64> {
+    fn median(&self, rig: &mut Rig, spans: impl Fn(usize) -> Vec<Span>, ops: &[Op]) -> Result<f64> {
         // A GPU may record a graph when it sees the ops again.
         const WARM_UPS: usize = 2;
         let mut times = Vec::new();
-        for _ in 0..WARM_UPS + self.repeats {
-            let start = Instant::now();
-            rig.device.run(spans, ops)?;
+        for run in 0..WARM_UPS + self.repeats {
+            let (spans, start) = (spans(run), Instant::now());
+            rig.device.run(&spans, ops)?;
             rig.device.finish()?;
             times.push(start.elapsed().as_secs_f64());
         }
@@ -161,11 +161,11 @@ impl Plan<'_> {
 }
 
 impl Subject {
-    fn depth(self) -> usize {
+    fn position(self, run: usize, rows: usize) -> usize {
         match self {
             Self::Attention(.., depth) | Self::Index(depth) | Self::TopK(depth, _) => depth,
-            // At position 0 the state would not be read.
-            Self::Delta(..) => 1,
+            // At position 0 the state would not be read. Half of each draft is taken back.
+            Self::Delta(_, planes) => 1 + run * (rows - rows.min(planes) / 2),
             _ => 0,
         }
     }
@@ -189,6 +189,7 @@ impl Subject {
             Self::Norm(_) => (4 * rows * width, rows * width),
             Self::Attention(_, format, depth) => {
                 let format = match format {
+                    CacheFormat::F32 => Format::F32,
                     CacheFormat::F16 => F16,
                     CacheFormat::Q8_0 => Format::Q8_0,
                 };
@@ -229,7 +230,7 @@ impl Subject {
     fn index_stage(self, rig: &mut Rig, most: usize, copies: usize) -> Result<Stage> {
         const LAYERS: usize = 64;
         let (caches, picks) = if let Self::TopK(_, picks) = self { (1, picks) } else { (copies.min(LAYERS), 1) };
-        let (scoring, top_k) = super::indexer::timed_ops(rig, self.depth(), most, caches, picks)?;
+        let (scoring, top_k) = super::indexer::timed_ops(rig, self.position(0, most), most, caches, picks)?;
         let sized = |op: Op| Box::new(move |_| op.clone()) as SizedOp;
         let prepare = sized(scoring[0].clone());
         let ops = if let Self::TopK(..) = self { vec![top_k; LAYERS / 2] } else { scoring };

@@ -10,8 +10,9 @@ use serde::Deserialize;
 
 use crate::common::{self, MODELS, VOCABULARY, data, gguf, options};
 
-/// The logits have a deviation near 1. The oracle computes in f32 over an f16 cache, as the CPU does; GPUs multiply in f16.
+/// The logits have a deviation near 1. The oracle is all f32, as the CPU is with an f32 cache; GPUs multiply in f16.
 const CPU_TOLERANCE: f32 = 1e-3;
+const F16_CACHE_TOLERANCE: f32 = 5e-3;
 const GPU_TOLERANCE: f32 = 1.5e-2;
 
 #[derive(Deserialize)]
@@ -45,12 +46,13 @@ fn largest_error(name: &str, model: &mut Model, batches: &[usize]) -> f32 {
     largest
 }
 
-fn matches_transformers(open: Open, tolerance: f32, steps: usize) {
+fn matches_transformers(open: Open, cache: CacheFormat, tolerance: f32, steps: usize) {
+    let exact = Options { cache: [cache; 2], ..options(2, 40) };
     for name in MODELS {
-        let mut model = Model::load(&gguf(name), open().unwrap(), options(2, 40)).unwrap();
+        let mut model = Model::load(&gguf(name), open().unwrap(), exact).unwrap();
         for batches in [&[40][..], &[19, 1, 4, 3, 13], &vec![1; steps]] {
             let error = largest_error(name, &mut model, batches);
-            println!("{name} in {} batches: {error:.1e}", batches.len());
+            println!("{name}, {cache:?} cache, in {} batches: {error:.1e}", batches.len());
             assert!(error < tolerance, "{name} in batches of {batches:?} is off by {error}");
         }
         let rounded = Options { cache: [CacheFormat::Q8_0; 2], ..options(2, 40) };
@@ -62,29 +64,39 @@ fn matches_transformers(open: Open, tolerance: f32, steps: usize) {
 #[test]
 fn the_cpu_matches_transformers() {
     for isa in cpu::Isa::available() {
-        matches_transformers(&|| cpu::open_with(isa, Some(2)), CPU_TOLERANCE, 40);
+        matches_transformers(&|| cpu::open_with(isa, Some(2)), CacheFormat::F32, CPU_TOLERANCE, 40);
+        matches_transformers(&|| cpu::open_with(isa, Some(2)), CacheFormat::F16, F16_CACHE_TOLERANCE, 40);
     }
 }
 
 #[test]
 fn emulated_nvidia_matches_transformers() {
-    matches_transformers(&|| gpu::emulated(Layout::Nvidia), GPU_TOLERANCE, 6);
+    matches_transformers(&|| gpu::emulated(Layout::Nvidia), CacheFormat::F16, GPU_TOLERANCE, 6);
 }
 
 #[test]
 fn emulated_rdna4_matches_transformers() {
-    matches_transformers(&|| gpu::emulated(Layout::Rdna4), GPU_TOLERANCE, 6);
+    matches_transformers(&|| gpu::emulated(Layout::Rdna4), CacheFormat::F16, GPU_TOLERANCE, 6);
 }
 
 #[test]
 fn emulated_rdna3_matches_transformers() {
-    matches_transformers(&|| gpu::emulated(Layout::Rdna3), GPU_TOLERANCE, 6);
+    matches_transformers(&|| gpu::emulated(Layout::Rdna3), CacheFormat::F16, GPU_TOLERANCE, 6);
 }
 
 #[test]
 #[ignore = "needs a GPU, and a build for it"]
 fn the_gpu_matches_transformers() {
-    matches_transformers(&gpu::open, GPU_TOLERANCE, 40);
+    matches_transformers(&gpu::open, CacheFormat::F16, GPU_TOLERANCE, 40);
+}
+
+#[test]
+fn a_gpu_refuses_an_f32_cache() {
+    for cache in [[CacheFormat::F32, CacheFormat::F16], [CacheFormat::Q8_0, CacheFormat::F32]] {
+        let loaded =
+            Model::load(&gguf("qwen35"), gpu::emulated(Layout::Nvidia).unwrap(), Options { cache, ..options(1, 8) });
+        assert!(loaded.err().unwrap().to_string().contains("an f32 cache needs --device cpu"));
+    }
 }
 
 #[test]

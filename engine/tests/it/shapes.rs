@@ -90,6 +90,7 @@ fn attention_and_delta_are_checked() {
         refused(&[], op, "is empty");
     }
     refused(&[Span { position: 7, ..SPAN }], &both, "outside a cache of 2 slots × 10 positions");
+    refused(&[SPAN], &[Op::Delta(delta), Op::Delta(delta)], "two ops have one state");
     for (op, cause) in [
         (Op::Attention(Attention { keys: mixed, ..attention }), "the key buffer is 4×256, where 4×64"),
         (Op::Attention(Attention { values: keys, ..attention }), "two roles"),

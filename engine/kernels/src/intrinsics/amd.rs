@@ -97,6 +97,10 @@ pub fn any(vote: bool) -> bool {
     ballot(vote) != 0
 }
 
+pub fn computed(value: u64) -> u64 {
+    value
+}
+
 pub fn start_next() {}
 
 pub fn wait_for_inputs() {}

@@ -66,6 +66,10 @@ pub fn pin(_sums: &mut [Sums]) {}
 
 pub fn keep_order() {}
 
+pub fn computed(value: u64) -> u64 {
+    value
+}
+
 pub fn start_next() {}
 
 pub fn wait_for_inputs() {}
@@ -117,6 +121,22 @@ pub unsafe fn copy_async(to: *mut u8, from: *const u8, bytes: usize, threads: us
 pub unsafe fn wait_for_copy(signal: *mut u64, _earlier_copies: usize) {
     for copy in current().thread().copies.extract_if(.., |copy| copy.signal == signal) {
         copy.to.copy_from_nonoverlapping(copy.from, copy.bytes);
+    }
+}
+
+pub mod cluster {
+    use super::{barrier, current, shared};
+
+    // The emulator holds a whole cluster at each barrier.
+    pub use super::barrier as meet;
+
+    pub unsafe fn send(block: usize, to: *mut f32, values: [f32; 2], _signal: *mut u64) {
+        *current().cluster[block].byte_offset(to.byte_offset_from(shared())).cast() = values;
+    }
+
+    #[track_caller]
+    pub unsafe fn receive(_bytes: usize, _signal: *mut u64, _earlier_uses: usize) {
+        barrier();
     }
 }
 

@@ -52,6 +52,11 @@ pub fn pin(_sums: &mut [Sums]) {}
 
 pub fn keep_order() {}
 
+pub fn computed(mut value: u64) -> u64 {
+    unsafe { asm!("mov.b64 {0}, {0};", inout(reg64) value) };
+    value
+}
+
 pub fn layout() -> Layout {
     Layout::Nvidia
 }

@@ -195,16 +195,17 @@ impl Kernel for Pass<'_> {
 /// [`Tiles::accumulate`], with the format known to the compiler.
 #[inline(always)]
 fn accumulate<S: Simd>(simd: S, tiles: Tiles, tile: &[u8], lines: usize, weights: &Band, sums: &mut Band) {
-    match tiles.format {
-        format @ CacheFormat::F16 => {
-            let tiles = Tiles { format, ..tiles };
-            tiles.accumulate(simd, &tile[..tiles.tile_bytes()], lines, weights, sums);
-        }
-        format @ CacheFormat::Q8_0 => {
-            let tiles = Tiles { format, ..tiles };
-            tiles.accumulate(simd, &tile[..tiles.tile_bytes()], lines, weights, sums);
-        }
+    macro_rules! known {
+        ($($format:path),*) => {
+            match tiles.format {
+                $($format => {
+                    let tiles = Tiles { format: $format, ..tiles };
+                    tiles.accumulate(simd, &tile[..tiles.tile_bytes()], lines, weights, sums);
+                })*
+            }
+        };
     }
+    known!(CacheFormat::F32, CacheFormat::F16, CacheFormat::Q8_0);
 }
 
 impl Pass<'_> {

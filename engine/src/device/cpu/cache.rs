@@ -26,6 +26,7 @@ impl Tiles {
     #[inline(always)]
     pub fn tile_bytes(self) -> usize {
         match self.format {
+            CacheFormat::F32 => 4 * SIDE * SIDE,
             CacheFormat::F16 => 2 * SIDE * SIDE,
             CacheFormat::Q8_0 => SIDE * SIDE + 2 * SIDE,
         }
@@ -43,6 +44,12 @@ impl Tiles {
         let (first, stride) = if self.are_keys { (place, SIDE) } else { (place * SIDE, 1) };
         for (tile, values) in tiles.zip(values.as_chunks::<SIDE>().0) {
             match self.format {
+                CacheFormat::F32 => {
+                    let cells = tile.as_chunks_mut::<4>().0;
+                    for (i, value) in values.iter().enumerate() {
+                        cells[first + i * stride] = value.to_le_bytes();
+                    }
+                }
                 CacheFormat::F16 => {
                     let mut halves = [f16::ZERO; SIDE];
                     half::slice::HalfFloatSliceExt::convert_from_f32_slice(&mut halves[..], values);
@@ -107,6 +114,7 @@ impl Tiles {
     fn load<S: Simd>(self, simd: S, tile: &[u8], steps: &[f32; SIDE], line: usize, lane: usize) -> S::Floats {
         let at = line * SIDE + lane;
         let steps = match (self.format, self.are_keys) {
+            (CacheFormat::F32, _) => return simd.reinterpret(simd.load_ints(&tile[4 * at..])),
             (CacheFormat::F16, _) => return simd.load_f16(&tile[2 * at..]),
             (CacheFormat::Q8_0, true) => simd.load(&steps[lane..]),
             (CacheFormat::Q8_0, false) => simd.splat(steps[line]),

@@ -118,19 +118,24 @@ impl<'a> Job<'a> {
                 planes.copy_within(current * area..(current + 1) * area, target * area);
                 current = target;
             }
-            let (row, state) = (self.first_row + index, &mut planes[current * area..][..area]);
-            // SAFETY: each head of each row is in one walk.
-            let output = unsafe { output.part(row, head * size..(head + 1) * size) };
-            let update = self.update(row, head, values);
-            if size >= 64 {
-                update.apply::<64>(state, output)
-            } else {
-                update.apply::<16>(state, output)
-            }
-            math::rms_norm(output, &self.memory.vectors[self.op.gain.id], self.op.epsilon);
-            for (value, &gate) in output.iter_mut().zip(self.memory.head(self.op.gate, row, head, size)) {
-                *value *= math::silu(gate);
-            }
+            let row = self.first_row + index;
+            self.step(row, head, &self.update(row, head, values), &mut planes[current * area..][..area], output);
+        }
+    }
+
+    #[inline(always)]
+    fn step(self, row: usize, head: usize, update: &Update, state: &mut [f32], output: &Grid) {
+        let size = self.shape.head_size;
+        // SAFETY: each head of each row is in one walk.
+        let output = unsafe { output.part(row, head * size..(head + 1) * size) };
+        if size >= 64 {
+            update.apply::<64>(state, output)
+        } else {
+            update.apply::<16>(state, output)
+        }
+        math::rms_norm(output, &self.memory.vectors[self.op.gain.id], self.op.epsilon);
+        for (value, &gate) in output.iter_mut().zip(self.memory.head(self.op.gate, row, head, size)) {
+            *value *= math::silu(gate);
         }
     }
 

@@ -1,8 +1,8 @@
 //! The launches of a Gated DeltaNet op.
 
-use lf_kernels::Ptr;
 use lf_kernels::delta::chunked::{self, CHUNK, THREADS, finish, prepare, scan};
 use lf_kernels::delta::{DeltaArgs, Rings, stepwise};
+use lf_kernels::{Layout, Ptr};
 
 use super::plan::Plan;
 use super::runtime::Launch;
@@ -30,7 +30,6 @@ impl Plan<'_> {
             gate: op.gate.on_gpu(),
             gain: op.gain.on_gpu(),
             scratch: self.workspace.scratch,
-            arrivals: self.workspace.counters,
             rings: Rings { first: Ptr::new(op.state.id as u64), planes: planes as u32, history },
             output: op.output.on_gpu(rows),
             key_heads: key_heads as u32,
@@ -38,13 +37,15 @@ impl Plan<'_> {
             per_channel: op.decays_per_channel().into(),
             epsilon: op.epsilon,
         };
+        let slices = if head_size == 128 && self.gpu.layout == Layout::Nvidia { stepwise::CLUSTER } else { 1 };
         let unsupported = || Error::Unsupported(format!("Gated DeltaNet with a head size of {head_size}"));
-        let kernel = stepwise::kernel(head_size).ok_or_else(unsupported)?;
+        let kernel = stepwise::kernel(head_size, slices).ok_or_else(unsupported)?;
         self.delta_chunks(args, head_size);
-        self.scratch_bytes = self.scratch_bytes.max(rows * op.state.shape.value_width() * size_of::<f32>());
-        self.counters = self.counters.max(value_heads * self.spans.len());
-        let grid = [stepwise::slices(head_size), value_heads, self.spans.len()];
-        self.launches.push(Launch::new(kernel, args, grid, 2 * head_size, stepwise::shared_bytes(head_size)));
+        let (grid, threads) = ([slices, value_heads, self.spans.len()], stepwise::threads(head_size, slices));
+        let shared_bytes = stepwise::shared_bytes(head_size, slices, op.decays_per_channel());
+        let mut launch = Launch::new(kernel, args, grid, threads, shared_bytes);
+        launch.cluster = slices;
+        self.launches.push(launch);
         Ok(())
     }
 

@@ -168,6 +168,11 @@ impl<R: Runtime> Device for Gpu<R> {
 
     fn cache(&mut self, shape: CacheShape) -> Result<Cache> {
         check_cache(shape)?;
+        if [shape.keys, shape.values].contains(&CacheFormat::F32) {
+            return Err(Error::Device(
+                "an f32 cache needs --device cpu; on a GPU, -ctk and -ctv take f16 or q8_0".into(),
+            ));
+        }
         let slot_bytes =
             |format| Tiles::slot_bytes(shape.positions, shape.kv_heads, shape.head_size, format == CacheFormat::Q8_0);
         Ok(Cache { id: self.allocate(shape.slots, slot_bytes(shape.keys) + slot_bytes(shape.values))?, shape })
