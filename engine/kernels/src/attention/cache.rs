@@ -33,7 +33,27 @@ pub enum Role {
     Values,
 }
 
-fn data_bytes(head_size: usize, quantized: bool) -> usize {
+impl Role {
+    /// The row and the `k` of a fragment's value, for a position and a dimension that both lie within 16.
+    fn row_and_k(self, position: usize, dimension: usize) -> (usize, usize) {
+        if self == Self::Keys { (position, dimension) } else { (dimension, column_as_k(position)) }
+    }
+
+    /// Where that value lies among a warp's vectors.
+    pub fn offset(self, position: usize, dimension: usize) -> usize {
+        let (row, k) = self.row_and_k(position, dimension);
+        let (holder, word) = holder(row, k / 2);
+        holder * VECTOR_BYTES + 4 * word + k % 2 * 2
+    }
+
+    /// Where a scale lies among those of a q8_0 tile.
+    pub fn scale_index(self, position: usize, group: usize, groups: usize) -> usize {
+        let (row, k) = self.row_and_k(position, 0);
+        if self == Self::Keys { row * groups + group } else { (k / 2 * groups + group) * 2 + k % 2 }
+    }
+}
+
+pub fn data_bytes(head_size: usize, quantized: bool) -> usize {
     TILE * head_size * if quantized { 1 } else { 2 }
 }
 
@@ -81,12 +101,8 @@ impl Cache {
     ) {
         let (size, quantized) = (GROUPS * GROUP, self.quantized != 0);
         let tile = head.add(position / TILE * tile_bytes(size, quantized));
-        let (row, k) = match role {
-            Role::Keys => (position % TILE, lane() % TILE),
-            Role::Values => (lane() % TILE, column_as_k(position % TILE)),
-        };
-        let (half, (holder, word)) = (lane() / TILE, holder(row, k / 2));
-        let slot = |vector: usize| tile.add((vector * WARP + holder) * VECTOR_BYTES + 4 * word + k % 2 * 2);
+        let (half, offset) = (lane() / TILE, role.offset(position % TILE, lane() % TILE));
+        let slot = |vector: usize| tile.add(vector * WARP * VECTOR_BYTES + offset);
         if !quantized {
             return (0..GROUPS).for_each(|group| *slot(2 * group + half).cast() = f32_to_f16(values[group]));
         }
@@ -95,8 +111,7 @@ impl Cache {
             let code = if scale >= f32::MIN_POSITIVE { round(values[group] * reciprocal(scale)) } else { 0.0 };
             *slot(group).add(half) = (code + 128.0) as u8;
             if lane() == 0 {
-                let index =
-                    if role == Role::Keys { row * GROUPS + group } else { (k / 2 * GROUPS + group) * 2 + k % 2 };
+                let index = role.scale_index(position % TILE, group, GROUPS);
                 *tile.add(data_bytes(size, true)).cast::<u16>().add(index) = f32_to_f16(scale);
             }
         }
@@ -148,7 +163,7 @@ impl<const GROUPS: usize, const QUANTIZED: bool> Loaded<GROUPS, QUANTIZED> {
                 Role::Keys => splat_half::<1>(self.scales[word][group / 2]),
                 Role::Values => self.scales[word][group],
             };
-            mul_halves(signed_bytes(words[word] >> (8 * half)), scales)
+            mul_halves(signed_bytes(words[word], half), scales)
         })
     }
 }

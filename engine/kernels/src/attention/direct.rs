@@ -4,19 +4,17 @@
 //! of 256 take two values of y, each making half of the result. What x means depends on `splits`:
 //!
 //! - With none, each warp has its own queries and walks over all positions. The warps share the cache lines.
-//! - Otherwise the block's warps have the same queries, and `splits` blocks take runs of 128 positions in turn. The last
-//!   block to finish joins their results, from `partials`. Who takes which position never depends on the batch, and a
-//!   masked position changes no bit, so neither does a query's result.
-//!
-//! `partials` has [`shared_bytes`] / [`WARPS`] for each block of a split launch, and `arrivals` a zero word.
+//! - Otherwise the block's warps have the same queries, and `splits` blocks take runs of 128 positions in turn.
+//!   [`merge`](super::merge) joins their results. Who takes which position never depends on the batch, and a masked
+//!   position changes no bit, so neither does a query's result.
 
 use super::cache::{GROUP, Loaded, Role, tile_bytes};
 use super::job::{AttendArgs, Job};
-use super::merge::{Partial, TRAILER};
+use super::merge::{Partial, TRAILER, Target};
 use super::softmax::{Softmax, as_fragment, rescale};
 use crate::intrinsics::{
-    arrive, barrier, block, keep_order, layout, multiply, prefetch, reciprocal, reload_vector, shared, start_next,
-    store_vector, thread, wait_for_inputs,
+    barrier, block, keep_order, layout, multiply, prefetch, reload_vector, shared, start_next, store_vector, thread,
+    wait_for_inputs,
 };
 use crate::memory::VECTOR_BYTES;
 use crate::registers::registers;
@@ -28,6 +26,7 @@ pub const WARPS: usize = 4;
 pub const MAX_WIDTH: usize = 128;
 /// Tiles that a block of a split launch takes at a time.
 const RUN: u32 = 2 * WARPS as u32;
+pub const RUN_POSITIONS: usize = RUN as usize * TILE;
 
 kernel_for_caches! {
     128 x 2 = attend;
@@ -46,8 +45,6 @@ struct Share<'a> {
     job: Job<'a>,
     first_dimension: usize,
     split: u32,
-    /// Splits that have any position to visit.
-    busy_splits: u32,
     warp: usize,
 }
 
@@ -62,13 +59,6 @@ impl Share<'_> {
         let in_split = (run * self.job.args.splits + self.split) * RUN + within * WARPS as u32 + self.warp as u32;
         if self.is_split() { in_split } else { turn }
     }
-
-    unsafe fn write(&self, query: usize, dimension: usize, result: Partial) {
-        let scale = reciprocal(result.total);
-        let results =
-            [0, 2].map(|i| (self.first_dimension + dimension + i, [i, i + 1].map(|i| result.values[i] * scale)));
-        self.job.write(self.job.place(query), results);
-    }
 }
 
 /// `GROUPS` is the head's size, and `KEPT` the width of this block's result, both in groups of 32.
@@ -82,13 +72,11 @@ unsafe fn attend<const GROUPS: usize, const KEPT: usize, const KEYS_Q8: bool, co
     if job.count == 0 {
         return;
     }
-    let busy_splits = (job.position(job.count) / (RUN * TILE as u32) + 1).min(splits);
-    let share =
-        Share { job, first_dimension: y % parts * KEPT * GROUP, split: x as u32 % splits, busy_splits, warp: warp() };
-    if share.split < busy_splits {
+    let share = Share { job, first_dimension: y % parts * KEPT * GROUP, split: x as u32 % splits, warp: warp() };
+    if share.split * RUN_POSITIONS as u32 <= share.job.position(share.job.count) {
         walk::<GROUPS, KEPT, KEYS_Q8, VALUES_Q8>(&share);
         barrier();
-        join(&share, KEPT * GROUP);
+        join(&share, KEPT * GROUP, parts);
     }
 }
 
@@ -203,38 +191,11 @@ impl<const GROUPS: usize> Queries<GROUPS> {
     }
 }
 
-/// Joins the warps' results, and then the splits', and writes the output.
-unsafe fn join(share: &Share, width: usize) {
-    let (args, stride, [x, y, z]) = (share.job.args, width + TRAILER, block());
-    let dimension = thread() % (width / 4) * 4;
-    let queries = (thread() / (width / 4)..share.job.count).step_by(WARPS * WARP / (width / 4));
-    let first_split = (z * args.grid[1] as usize + y) * args.grid[0] as usize + x - share.split as usize;
-    let partial = |split: u32, query: usize| args.partials.at(((first_split + split as usize) * TILE + query) * stride);
-
-    let warps = if share.is_split() { WARPS as u32 } else { 1 };
-    for query in queries.clone() {
-        let from = shared().cast::<f32>().add(query * stride);
-        let result = Partial::merge::<WARPS>(from, width, TILE * stride, warps, dimension);
-        if share.busy_splits == 1 {
-            share.write(query, dimension, result);
-        } else {
-            result.store(partial(share.split, query), width, dimension);
-        }
-    }
-    if share.busy_splits == 1 {
-        return;
-    }
-
-    barrier();
-    let (earlier, last) = (shared().cast::<u32>(), share.busy_splits - 1);
-    if thread() == 0 {
-        *earlier = arrive(args.arrivals.at(first_split), last);
-    }
-    barrier();
-    if *earlier == last {
-        for query in queries {
-            let result = Partial::merge::<16>(partial(0, query), width, TILE * stride, share.busy_splits, dimension);
-            share.write(query, dimension, result);
-        }
+/// Joins the warps' results, and passes them on.
+unsafe fn join(share: &Share, width: usize, parts: usize) {
+    let (stride, warps) = (width + TRAILER, if share.is_split() { WARPS as u32 } else { 1 });
+    for query in (thread() / (width / 4)..share.job.count).step_by(WARPS * WARP / (width / 4)) {
+        let (from, target) = (shared().cast::<f32>().add(query * stride), Target::new(&share.job, query, width, parts));
+        target.take(share.split, Partial::merge::<WARPS>(from, width, TILE * stride, warps, target.dimension));
     }
 }

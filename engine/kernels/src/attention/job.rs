@@ -5,10 +5,10 @@
 use super::Span;
 use super::cache::Cache;
 use crate::Ptr;
-use crate::intrinsics::{pack_halves, sigmoid};
+use crate::intrinsics::{block, pack_halves, reciprocal, sigmoid};
 use crate::operand::Operand;
 use crate::registers::registers;
-use crate::tile::{Fragment, side_row, word_pair};
+use crate::tile::{Fragment, Sums, TILE, side_row, sum_column, word_pair};
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -22,12 +22,11 @@ pub struct AttendArgs {
     pub output: Operand,
     /// Query heads for each key head.
     pub sharers: u32,
-    /// The rest concerns [`direct`](super::direct) alone.
+    /// The rest concerns [`direct`](super::direct) and [`merge`](super::merge) alone.
     pub splits: u32,
     pub partials: Ptr<f32>,
-    pub arrivals: Ptr<u32>,
-    /// The launch's size along x and y.
-    pub grid: [u32; 2],
+    /// The most queries that a span has for a key head.
+    pub longest: u64,
 }
 
 /// A block's queries.
@@ -67,6 +66,11 @@ impl<'a> Job<'a> {
         self.span.position + self.row_and_head(query).0 as u32
     }
 
+    /// A query's number among all those of the launch, which has `heads` blocks along y.
+    pub fn number(&self, query: usize, heads: usize) -> usize {
+        (block()[2] * heads + block()[1]) * self.args.longest as usize + self.first + query
+    }
+
     /// The first tile of this block's head in `cache`.
     pub unsafe fn head_in(&self, cache: Cache) -> *const u8 {
         cache.head(self.span.slot as usize, self.key_head)
@@ -99,6 +103,26 @@ impl<'a> Job<'a> {
         }
         for (dimension, [a, b]) in pairs {
             *self.args.output.at(place.row, place.column + dimension).cast() = pack_halves(a, b);
+        }
+    }
+
+    /// Stores the `results` of the tile of queries that starts with `first`, divided by each side's total weight.
+    pub unsafe fn write_tile<const TILES: usize>(
+        &self,
+        first: usize,
+        sides: [Place; 2],
+        results: &[Sums; TILES],
+        totals: [f32; 2],
+    ) {
+        for side in 0..2 {
+            if first + side_row(side) < self.count {
+                let scale = reciprocal(totals[side]);
+                let pair =
+                    |tile: usize, i: usize| (tile * TILE + sum_column(i), [i, i + 1].map(|i| results[tile][i] * scale));
+                for half in 0..2 {
+                    self.write::<TILES>(sides[side], registers(|tile| pair(tile, 4 * half + 2 * side)));
+                }
+            }
         }
     }
 }

@@ -26,7 +26,7 @@ macro_rules! kernel_for_caches {
 mod cache;
 pub mod direct;
 mod job;
-mod merge;
+pub mod merge;
 pub mod prepare;
 mod softmax;
 #[cfg(any(not(on_gpu), gpu = "sm_90"))]

@@ -7,10 +7,10 @@
 use super::cache::{GROUP, Loaded, Role, tile_bytes};
 use super::job::{AttendArgs, Job};
 use super::softmax::{Softmax, as_fragment, rescale};
-use crate::intrinsics::{barrier, block, reciprocal, shared, start_next, wait_for_inputs};
+use crate::intrinsics::{barrier, block, shared, start_next, wait_for_inputs};
 use crate::registers::registers;
 use crate::stage::{self, LINE, LINE_BYTES, STEPS};
-use crate::tile::{Fragment, Sums, TILE, side_row, sum_column};
+use crate::tile::{Fragment, Sums, TILE, side_row};
 use crate::warp::warp;
 
 pub const WARPS: usize = 8;
@@ -121,15 +121,5 @@ unsafe fn attend<const LINES: usize, const TILES: usize, const KEYS_Q8: bool, co
     stage::start_product(&mut results, [weights], values.stage(last_step));
     stage::finish::<0>(&mut results);
 
-    let totals = softmax.totals();
-    for side in 0..2 {
-        if warp * TILE + side_row(side) < job.count {
-            let scale = reciprocal(totals[side]);
-            let pair =
-                |tile: usize, i: usize| (tile * TILE + sum_column(i), [i, i + 1].map(|i| results[tile][i] * scale));
-            for half in 0..2 {
-                job.write::<TILES>(sides[side], registers(|tile| pair(tile, 4 * half + 2 * side)));
-            }
-        }
-    }
+    job.write_tile(warp * TILE, sides, &results, softmax.totals());
 }

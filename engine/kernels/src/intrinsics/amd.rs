@@ -31,6 +31,8 @@ unsafe extern "unadjusted" {
     pub safe fn ballot(vote: bool) -> u32;
     #[link_name = "llvm.amdgcn.exp2.f32"]
     pub safe fn exp2(value: f32) -> f32;
+    #[link_name = "llvm.amdgcn.perm"]
+    safe fn permute(high: u32, low: u32, picks: u32) -> u32;
     #[link_name = "llvm.amdgcn.rsq.f32"]
     pub safe fn rsqrt(value: f32) -> f32;
     #[link_name = "llvm.amdgcn.rcp.f32"]
@@ -163,4 +165,8 @@ pub fn splat_half<const HALF: usize>(word: u32) -> u32 {
 pub fn sin_cos(angle: f32) -> (f32, f32) {
     let turns = angle * (1.0 / TAU);
     (sin_of_turns(turns), cos_of_turns(turns))
+}
+
+pub fn pick_bytes([low, high]: [u32; 2], picks: [usize; 4]) -> u32 {
+    permute(high, low, u32::from_le_bytes(picks.map(|pick| pick as u8)))
 }

@@ -197,3 +197,7 @@ pub fn sin_cos(angle: f32) -> (f32, f32) {
     assert!(angle.abs() < 3.2, "hardware is inexact at {angle} radians");
     angle.sin_cos()
 }
+
+pub fn pick_bytes(words: [u32; 2], picks: [usize; 4]) -> u32 {
+    u32::from_le_bytes(picks.map(|pick| words[pick / 4].to_le_bytes()[pick % 4]))
+}

@@ -19,6 +19,7 @@
 //! | `cluster::meet`, `send`, `receive` | not on AMD. Once a cluster has met, its signals are ready, and a thread can send to a place in any of its blocks. All threads call `receive`, and each warp waits for as many bytes as it names |
 //! | `multiply` | a tile product, as `tile` lays it out; only the first `COLUMNS` columns need be right |
 //! | `pack_halves`, `f32_to_f16`, `f16_to_f32`, `fma_halves`, `mul_halves`, `splat_half` | f16, in pairs; conversions saturate |
+//! | `pick_bytes` | four of two words' eight bytes, in one instruction |
 //! | `fma`, `exp2`, `rsqrt`, `reciprocal`, `round`, `sin_cos` | fast f32 arithmetic; `sin_cos` takes −π to π |
 
 #[cfg(all(on_gpu, not(gpu = "sm_90")))]

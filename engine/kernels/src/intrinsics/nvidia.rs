@@ -33,6 +33,8 @@ unsafe extern "unadjusted" {
     safe fn sin(angle: f32) -> f32;
     #[link_name = "llvm.nvvm.cos.approx.f"]
     safe fn cos(angle: f32) -> f32;
+    #[link_name = "llvm.nvvm.prmt"]
+    safe fn permute(low: u32, high: u32, picks: u32) -> u32;
 }
 
 // nvidia.ll defines these.
@@ -189,4 +191,8 @@ pub fn splat_half<const HALF: usize>(word: u32) -> u32 {
 
 pub fn sin_cos(angle: f32) -> (f32, f32) {
     (sin(angle), cos(angle))
+}
+
+pub fn pick_bytes([low, high]: [u32; 2], [a, b, c, d]: [usize; 4]) -> u32 {
+    permute(low, high, (a | b << 4 | c << 8 | d << 12) as u32)
 }

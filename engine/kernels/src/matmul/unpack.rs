@@ -135,7 +135,7 @@ fn lines(format: Format, words: &[u32; HEADER_WORDS], chunk: usize) -> [(u32, u3
         }
         Format::Q6K => {
             let [early, late] =
-                [0, 8].map(|shift| mul_halves(signed_bytes(words[chunk] >> shift), splat_half::<0>(words[4])));
+                [0, 1].map(|first| mul_halves(signed_bytes(words[chunk], first), splat_half::<0>(words[4])));
             let [a, b] = split(early, centred(early));
             let [c, d] = split(mul_halves(late, both(SIXTEENTH)), centred(late));
             return [a, b, c, d];
@@ -144,8 +144,9 @@ fn lines(format: Format, words: &[u32; HEADER_WORDS], chunk: usize) -> [(u32, u3
     [first, first, second, second]
 }
 
-/// Bytes 0 and 2 of `word`, less 128, as a pair of f16.
-pub fn signed_bytes(word: u32) -> u32 {
+/// Bytes `first` and `first + 2` of `word`, less 128, as a pair of f16.
+pub fn signed_bytes(word: u32, first: usize) -> u32 {
     const F16_1024: u32 = 0x6400;
-    fma_halves(word & both(0xff) | both(F16_1024), both(ONE), both(NEGATIVE | F16_1024 | 128))
+    let halves = crate::intrinsics::pick_bytes([word, F16_1024], [first, 5, first + 2, 5]);
+    fma_halves(halves, both(ONE), both(NEGATIVE | F16_1024 | 128))
 }

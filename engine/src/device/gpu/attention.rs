@@ -1,6 +1,6 @@
 //! The launches of an attention op.
 
-use lf_kernels::attention::{AttendArgs, Cache as Tiles, direct, prepare, staged};
+use lf_kernels::attention::{AttendArgs, Cache as Tiles, direct, merge, prepare, staged};
 use lf_kernels::{Layout, Ptr, TILE, WARP};
 
 use super::plan::Plan;
@@ -23,17 +23,21 @@ fn tiles(cache: Cache) -> [Tiles; 2] {
     [at(cache.id, shape.keys), at(cache.id + shape.slots * key_bytes, shape.values)]
 }
 
+fn unsupported(head_size: usize) -> Error {
+    Error::Unsupported(format!("a head size of {head_size}"))
+}
+
 impl Plan<'_> {
     pub fn attention(&mut self, op: &Attention) -> Result<()> {
-        let unsupported = || Error::Unsupported(format!("a head size of {}", op.cache.shape.head_size));
-        self.prepare(op).and_then(|()| self.attend(op)).ok_or_else(unsupported)
+        self.prepare(op)?;
+        self.attend(op)
     }
 
     pub fn longest_span(&self) -> usize {
         self.spans.iter().map(|span| span.rows).max().unwrap_or(0)
     }
 
-    fn prepare(&mut self, op: &Attention) -> Option<()> {
+    fn prepare(&mut self, op: &Attention) -> Result<()> {
         let ([key_cache, value_cache], shape) = (tiles(op.cache), op.cache.shape);
         let heads = op.queries.width / shape.head_size;
         let args = prepare::PrepareArgs {
@@ -59,64 +63,81 @@ impl Plan<'_> {
             64 => (prepare::PREPARE_64, 1),
             128 => (prepare::PREPARE_128, 1),
             256 => (prepare::PREPARE_256, 1),
-            _ => return None,
+            size => return Err(unsupported(size)),
         };
         let grid =
             [self.longest_span(), (heads + 2 * shape.kv_heads).div_ceil(each * prepare::WARPS), self.spans.len()];
         self.launches.push(Launch::new(kernel, args, grid, prepare::WARPS * WARP, 0));
-        Some(())
+        Ok(())
     }
 
-    fn attend(&mut self, op: &Attention) -> Option<()> {
+    /// The splits of every batch of up to [`INVARIANT_ROWS`], for `heads` blocks along y.
+    fn invariant_splits(&self, heads: usize) -> usize {
+        (2 * self.gpu.multiprocessors / heads).clamp(2, MAX_SPLITS)
+    }
+
+    /// Over how many blocks the positions are split, if at all.
+    fn splits(&mut self, rows: usize, heads: usize, query_tiles: usize) -> usize {
+        let room = 2 * self.gpu.multiprocessors;
+        let splits = match heads * query_tiles {
+            _ if rows <= INVARIANT_ROWS => self.invariant_splits(heads),
+            blocks if blocks <= room => (room / blocks).min(MAX_SPLITS),
+            _ => 0,
+        };
+        // Splits with no position to visit change no result, but would keep the next kernel from starting early.
+        let enough = |&fewer: &usize| fewer < splits && !self.reaches(fewer * direct::RUN_POSITIONS + 1);
+        [1, 4, 16].into_iter().find(enough).unwrap_or(splits)
+    }
+
+    fn attend(&mut self, op: &Attention) -> Result<()> {
         let ([keys, values], shape) = (tiles(op.cache), op.cache.shape);
         let rows = self.spans.iter().map(|span| span.rows).sum();
         let sharers = op.queries.width / shape.head_size / shape.kv_heads;
         let heads = shape.kv_heads * shape.head_size.div_ceil(direct::MAX_WIDTH);
         let query_tiles = |rows: usize| (rows * sharers).div_ceil(TILE);
-
-        let room = 2 * self.gpu.multiprocessors;
-        let busy_tiles: usize = self.spans.iter().map(|span| query_tiles(span.rows)).sum();
-        let splits = match heads * busy_tiles {
-            _ if rows <= INVARIANT_ROWS => (room / heads).clamp(2, MAX_SPLITS),
-            blocks if blocks <= room => (room / blocks).min(MAX_SPLITS),
-            _ => 0,
-        };
+        let splits = self.splits(rows, heads, self.spans.iter().map(|span| query_tiles(span.rows)).sum());
         let longest = query_tiles(self.longest_span());
         let grid =
             [if splits > 0 { longest * splits } else { longest.div_ceil(direct::WARPS) }, heads, self.spans.len()];
-        let shared_bytes = direct::shared_bytes(shape.head_size);
-        if splits > 1 {
-            let blocks: usize = grid.iter().product();
-            self.scratch_bytes = self.scratch_bytes.max(blocks * shared_bytes / direct::WARPS);
-            self.counters = self.counters.max(blocks);
-        }
         let args = AttendArgs {
             spans: self.workspace.spans,
             queries: op.queries.on_gpu(),
             output_gate: op.output_gate.map_or(Ptr::NULL, Floats::on_gpu),
             partials: self.workspace.scratch,
-            arrivals: self.workspace.counters,
             keys,
             values,
             output: op.output.on_gpu(rows),
             sharers: sharers as u32,
             splits: splits as u32,
-            grid: [grid[0] as u32, grid[1] as u32],
+            longest: (self.longest_span() * sharers) as u64,
         };
         let (keys_q8, values_q8) = (shape.keys == CacheFormat::Q8_0, shape.values == CacheFormat::Q8_0);
+        let shared_bytes = direct::shared_bytes(shape.head_size);
         self.launches.push(match staged::kernel(shape.head_size, keys_q8, values_q8) {
             Some(kernel) if splits == 0 && self.gpu.layout == Layout::Nvidia => {
                 let grid = [shape.kv_heads, longest.div_ceil(staged::WARPS), self.spans.len()];
                 Launch::new(kernel, args, grid, staged::WARPS * WARP, staged::shared_bytes(shape.head_size))
             }
             _ => Launch::new(
-                direct::kernel(shape.head_size, keys_q8, values_q8)?,
+                direct::kernel(shape.head_size, keys_q8, values_q8).ok_or_else(|| unsupported(shape.head_size))?,
                 args,
                 grid,
                 direct::WARPS * WARP,
                 shared_bytes,
             ),
         });
-        Some(())
+        self.merge(args, shape.head_size, heads);
+        Ok(())
+    }
+
+    /// Joins the splits of the launch before, if it has several.
+    fn merge(&mut self, args: AttendArgs, head_size: usize, heads: usize) {
+        let (splits, longest, spans) = (args.splits as usize, args.longest as usize, self.spans.len());
+        if splits > 1 {
+            let partials = spans * heads * longest * splits;
+            self.scratch_bytes = self.scratch_bytes.max(partials * merge::partial_bytes(head_size));
+            let grid = [longest.div_ceil(merge::queries_in_block(head_size)), heads, spans];
+            self.launches.push(Launch::new(merge::MERGE, args, grid, merge::THREADS, 0));
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! The [`Device`] that all GPUs share: it owns the memory, and replays batches that it has seen before.
 
+use std::ops::Range;
+
 use lf_kernels::attention::{Cache as Tiles, Span as KernelSpan};
 use lf_kernels::indexer::Keys;
 use lf_kernels::matmul::{Packed, pack};
@@ -21,10 +23,11 @@ const REMEMBERED_BATCHES: usize = 64;
 /// A launch has at most 65,535 blocks along y, and a block of the narrow matmul takes 16 rows of up to three matrices.
 const MAX_MATRIX_ROWS: usize = 65_535 / 3 * TILE;
 
-/// A batch's ops and the length of its spans decide its launches.
+/// A batch's ops and the length of its spans decide its launches, within a range of depths.
 struct Batch<Graph> {
     ops: Vec<Op>,
     span_rows: Vec<usize>,
+    depths: Range<usize>,
     /// Made when the batch comes a second time.
     graph: Option<Graph>,
 }
@@ -84,16 +87,16 @@ impl<R: Runtime> Gpu<R> {
         Ok(self.workspace[which].address)
     }
 
-    fn plan(&mut self, spans: &[Span], ops: &[Op]) -> Result<Vec<Launch>> {
+    fn plan(&mut self, spans: &[Span], ops: &[Op]) -> Result<(Vec<Launch>, Range<usize>)> {
         loop {
             let [spans_at, scratch, counters] = self.workspace.map(|part| part.address);
             let workspace =
                 Workspace { spans: Ptr::new(spans_at), scratch: Ptr::new(scratch), counters: Ptr::new(counters) };
             let plan = Plan::new(self.runtime.properties(), workspace, spans, ops)?;
             let (scratch_bytes, counter_bytes) = (plan.scratch_bytes, plan.counters * size_of::<u32>());
-            let launches = plan.launches;
+            let (launches, depths) = (plan.launches, plan.depths);
             if (self.reserve(SCRATCH, scratch_bytes)?, self.reserve(COUNTERS, counter_bytes)?) == (scratch, counters) {
-                return Ok(launches);
+                return Ok((launches, depths));
             }
         }
     }
@@ -217,22 +220,25 @@ impl<R: Runtime> Device for Gpu<R> {
         check(spans, ops)?;
         self.upload_spans(spans)?;
         let span_rows = || spans.iter().map(|span| span.rows);
-        let same = |batch: &Batch<_>| span_rows().eq(batch.span_rows.iter().copied()) && batch.ops == ops;
+        let depth = super::plan::depth(spans);
+        let same = |batch: &Batch<_>| {
+            batch.depths.contains(&depth) && span_rows().eq(batch.span_rows.iter().copied()) && batch.ops == ops
+        };
         let Some(index) = self.batches.iter().position(same) else {
-            let launches = self.plan(spans, ops)?;
+            let (launches, depths) = self.plan(spans, ops)?;
             if self.batches.len() == REMEMBERED_BATCHES {
                 // The oldest graph may still be running.
                 self.runtime.finish()?;
                 self.batches.pop();
             }
-            self.batches.insert(0, Batch { ops: ops.to_vec(), span_rows: span_rows().collect(), graph: None });
+            self.batches.insert(0, Batch { ops: ops.to_vec(), span_rows: span_rows().collect(), depths, graph: None });
             return self.runtime.launch(&launches);
         };
         let mut batch = self.batches.remove(index);
         let graph = match batch.graph.take() {
             Some(graph) => graph,
             None => {
-                let launches = self.plan(spans, ops)?;
+                let (launches, _) = self.plan(spans, ops)?;
                 self.runtime.record(launches)?
             }
         };

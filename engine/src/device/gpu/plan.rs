@@ -1,5 +1,7 @@
 //! Turns a batch's ops into launches.
 
+use std::ops::Range;
+
 use lf_kernels::attention::Span as KernelSpan;
 use lf_kernels::matmul::Finish;
 use lf_kernels::operand::Operand as KernelOperand;
@@ -24,6 +26,8 @@ pub struct Plan<'a> {
     pub workspace: Workspace,
     pub spans: &'a [Span],
     pub launches: Vec<Launch>,
+    /// The depths of the batches for which these launches would be the same.
+    pub depths: Range<usize>,
     /// What the launches need of the workspace.
     pub scratch_bytes: usize,
     pub counters: usize,
@@ -31,7 +35,8 @@ pub struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     pub fn new(gpu: &'a Properties, workspace: Workspace, spans: &'a [Span], ops: &[Op]) -> Result<Self> {
-        let mut plan = Self { gpu, workspace, spans, launches: Vec::new(), scratch_bytes: 0, counters: 0 };
+        let mut plan =
+            Self { gpu, workspace, spans, launches: Vec::new(), depths: 0..usize::MAX, scratch_bytes: 0, counters: 0 };
         for op in ops {
             plan.add(op)?;
         }
@@ -62,6 +67,13 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
+    /// Whether a sequence is `positions` long or more. Graphs are replayed at other depths, so launches may ask only this way.
+    pub fn reaches(&mut self, positions: usize) -> bool {
+        let (reached, Range { start, end }) = (depth(self.spans) >= positions, self.depths.clone());
+        self.depths = if reached { start.max(positions)..end } else { start..end.min(positions) };
+        reached
+    }
+
     /// A copy for each run of neighbouring rows.
     fn gather(&mut self, input: Floats, picks: &[usize], output: Floats) {
         let (mut target, width) = (output.on_gpu(), input.width);
@@ -72,6 +84,11 @@ impl<'a> Plan<'a> {
             target = target.skip(run.len() * width);
         }
     }
+}
+
+/// The length of a batch's longest sequence, with its new rows.
+pub fn depth(spans: &[Span]) -> usize {
+    spans.iter().map(|span| span.position + span.rows).max().unwrap_or(0)
 }
 
 impl Floats {

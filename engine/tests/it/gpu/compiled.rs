@@ -7,7 +7,7 @@ use std::process::Command;
 use lf_kernels::Entry;
 
 /// Modules under `matmul` and `attention` whose kernels only move data.
-const DATA_MOVERS: [&str; 2] = ["pack", "prepare"];
+const DATA_MOVERS: [&str; 3] = ["merge", "pack", "prepare"];
 
 pub struct Kernel {
     pub target: &'static str,
