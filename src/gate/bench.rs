@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::report::{Report, RowResult};
-use super::{Compare, Gate, Station};
+use super::{Compare, Gate, Station, Status, Verdict};
 use crate::Result;
 use crate::build::doctor;
 use crate::digest::Sha256;
@@ -65,8 +65,19 @@ impl<'a> Bench<'a> {
         for gate in self.gates.iter().filter(|_| runs > 0) {
             let station = Station::open(self, gate)?;
             floors.extend((gate.compare == Compare::Logits).then(|| station.floor()));
+            // A listing shows every switch, whatever its arguments.
+            let shares = self.use_cache && gate.compare != Compare::Switches;
+            let (view, mut passes) = (gate.view(&self.subject.model), HashMap::new());
             for (row, verdicts) in rows.iter().zip(&mut verdicts) {
-                verdicts.push(station.verdict(&row.env)?);
+                let relevant = view.relevant(&row.env);
+                let verdict = match passes.get(&relevant) {
+                    Some(verdict) => Verdict::reused(verdict),
+                    None => station.verdict(&row.env)?,
+                };
+                if shares && verdict.status == Status::Pass {
+                    passes.insert(relevant, verdict.clone());
+                }
+                verdicts.push(verdict);
                 task.advance(1);
             }
         }
@@ -86,17 +97,17 @@ impl<'a> Bench<'a> {
     /// Ways in which a passing run proves less than it seems to.
     fn warnings(&self) -> Vec<String> {
         let (model, mut warnings) = (&self.subject.model, Vec::new());
+        let views: Vec<_> = self.gates.iter().map(|gate| gate.view(model)).collect();
         for switch in &model.switches {
-            if !self
-                .gates
-                .iter()
-                .any(|gate| switch.matters_when.is_given(&gate.command))
-            {
+            let is_given = |gate: &Gate| switch.matters_when.is_given(&gate.command);
+            if !self.gates.iter().any(is_given) {
                 warnings.push(format!(
                     "no gate tests {}, which matters only with {}",
                     switch.name,
                     switch.matters_when.argument.alternatives()
                 ));
+            } else if !views.iter().any(|view| view.reaches(switch)) {
+                warnings.push(format!("every gate ignores {}", switch.name));
             }
         }
         let Some(base) = &self.base else {

@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::switch::{self, Env, Model};
+use crate::switch::{self, Env, Model, fits};
 use crate::trial::Engine;
 use crate::{Error, Result};
 pub use bench::Bench;
@@ -37,6 +37,9 @@ pub struct Gate {
     pub floor: Vec<String>,
     /// The manifest's `[tolerance.NAME]` for this gate's model.
     pub tolerance: Option<String>,
+    /// Switches that cannot affect its output (`NAME` or `START*`).
+    #[serde(default)]
+    pub ignores: Vec<String>,
     /// Files and folders that must exist, and that results depend on.
     #[serde(default)]
     pub inputs: Vec<PathBuf>,
@@ -51,6 +54,13 @@ pub struct Gate {
     /// Seconds for one run.
     #[serde(default = "default_timeout")]
     pub timeout: u32,
+}
+
+impl Gate {
+    /// The switches, with the effects that they have on this gate's work.
+    fn view<'a>(&self, model: &Model<'a>) -> Model<'a> {
+        model.given(&self.command).ignoring(&self.ignores)
+    }
 }
 
 fn default_timeout() -> u32 {
@@ -82,6 +92,8 @@ pub fn validate(gates: &[Gate], model: &Model) -> Result<()> {
     let mut names = BTreeSet::new();
     for gate in gates {
         let switch = switch::names(model.manifest).find(|&name| gate.env.contains_key(name));
+        let is_unknown =
+            |pattern: &&String| !switch::names(model.manifest).any(|name| fits(pattern, name));
         let problem = match (
             model.manifest.tolerance.budget(gate.tolerance.as_deref()),
             switch,
@@ -103,7 +115,10 @@ pub fn validate(gates: &[Gate], model: &Model) -> Result<()> {
             (_, Some(name)) => {
                 format!("its `env` sets the switch {name}, which is for the rows to set")
             }
-            _ => continue,
+            _ => match gate.ignores.iter().find(is_unknown) {
+                Some(pattern) => format!("it ignores {pattern}, and there is no such switch"),
+                None => continue,
+            },
         };
         return Err(Error::invalid(format!("gate {}: {problem}", gate.name)));
     }

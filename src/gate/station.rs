@@ -67,7 +67,7 @@ impl<'b, 'a> Station<'b, 'a> {
     /// Runs the gate with these switches, and holds it to what they promise.
     pub fn verdict(&self, row: &Env) -> Result<Verdict> {
         let start = Instant::now();
-        let promise = self.subject.model.given(&self.gate.command).promise(row);
+        let promise = self.gate.view(&self.subject.model).promise(row);
         let (observation, cached) = self.cached(Some(row), || self.observe(row))?;
         let (status, detail) = judge(&observation, promise, &self.budget, self.floor().limit);
         Ok(Verdict {

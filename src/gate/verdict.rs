@@ -68,6 +68,17 @@ pub struct Verdict {
     pub seconds: f64,
 }
 
+impl Verdict {
+    /// For another row, which differs only in what cannot matter to the gate.
+    pub(super) fn reused(&self) -> Self {
+        Self {
+            cached: true,
+            seconds: 0.0,
+            ..self.clone()
+        }
+    }
+}
+
 /// Holds an engine's `NAME=value` lines against the values that the manifest gives `env`.
 pub fn check_listing(model: &Model, env: &Env, listing: &str) -> Observation {
     let mut listed: BTreeMap<&str, &str> = listing

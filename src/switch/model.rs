@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::declaration::Prohibition;
 use super::value::{List, Value};
-use super::{Condition, Machine, Promise, Switch, validate};
+use super::{Condition, Machine, Promise, Switch, fits, validate};
 use crate::manifest::Manifest;
 use crate::selection::Selection;
 
@@ -38,6 +38,8 @@ pub struct Model<'a> {
     /// Each comes after the switches that it depends on.
     pub switches: Vec<&'a Switch>,
     positions: HashMap<&'a str, usize>,
+    /// Names, each of which may end in `*`, of switches that are taken to have no effect.
+    ignored: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -85,6 +87,7 @@ impl<'a> Model<'a> {
             },
             switches,
             positions,
+            ignored: Vec::new(),
         }
     }
 
@@ -94,6 +97,23 @@ impl<'a> Model<'a> {
         let mut model = self.clone();
         model.machine.arguments = Some(arguments.to_vec());
         model
+    }
+
+    /// The same, for work that these switches cannot affect.
+    #[must_use]
+    pub fn ignoring(mut self, names: &[String]) -> Self {
+        self.ignored = names.to_vec();
+        self
+    }
+
+    fn ignores(&self, switch: &Switch) -> bool {
+        self.ignored.iter().any(|name| fits(name, &switch.name))
+    }
+
+    /// Whether the engine's work is such that `switch` could affect it.
+    pub fn reaches(&self, switch: &Switch) -> bool {
+        let arguments = self.machine.arguments.as_deref();
+        !self.ignores(switch) && arguments.is_none_or(|it| switch.matters_when.is_given(it))
     }
 
     pub fn master(&self) -> Option<&'a str> {
@@ -111,6 +131,20 @@ impl<'a> Model<'a> {
             .filter(|(name, value)| is_own(name) && !value.is_empty())
             .map(|(name, value)| (name.clone(), value.clone()))
             .collect()
+    }
+
+    /// All that `env` decides for the engine's work: what it states for the switches that the work
+    /// reaches, and the values that they then have.
+    pub fn relevant(&self, env: &Env) -> (Env, Vec<String>) {
+        let (mut stated, mut values) = (env.clone(), Vec::new());
+        for (switch, setting) in self.switches.iter().zip(self.resolve(env)) {
+            if self.reaches(switch) {
+                values.push(setting.value);
+            } else {
+                stated.remove(&switch.name);
+            }
+        }
+        (stated, values)
     }
 
     /// What turns everything off.
@@ -168,6 +202,7 @@ impl<'a> Model<'a> {
         };
         let idle = self
             .obstacle(&switch.matters_when, earlier)
+            .or_else(|| self.ignores(switch).then(|| "it is ignored".into()))
             .or_else(|| self.supports(switch).find_map(through));
         Setting {
             value: value.to_owned(),

@@ -214,6 +214,43 @@ fn results_are_cached_until_a_binary_library_input_or_gate_changes() {
 }
 
 #[test]
+fn rows_share_a_pass_where_they_differ_only_in_switches_that_need_another_argument() {
+    let sandbox = planted::set(&[]);
+    let condition = "patch = \"1\"\nmatters-when = { argument = \"text\" }\n";
+    sandbox.edit_manifest("patch = \"1\"\n", condition);
+    let rows = ["--row=defaults", "--row=flip:T_A=0", "--row=flip:T_B=0"];
+    // Each row has the gates `text` and `logits`.
+    assert_eq!(
+        cached(&run(&sandbox, &rows, 0)),
+        [false, false, false, true, false, false]
+    );
+    let anew = run(&sandbox, &[&rows[..], &["--no-cache"]].concat(), 0);
+    assert_eq!(cached(&anew), [false; 6]);
+}
+
+#[test]
+fn a_switch_that_a_gate_ignores_neither_runs_it_again_nor_excuses_a_change() {
+    let sandbox = planted::set(&[]);
+    let recipe = sandbox.read(RECIPE_PATH);
+    let ignore = |names: &str| {
+        let keys = format!("name = \"logits\"\nignores = [{names}]\n");
+        sandbox.write(RECIPE_PATH, recipe.replace("name = \"logits\"\n", &keys));
+    };
+    let rows = ["--row=all-off", "--row=alone:T_A=1", "--gate=logits"];
+    ignore("\"T_A*\"");
+    let report = run(&sandbox, &rows, 0);
+    assert_eq!(cached(&report), [false, true]);
+    assert_eq!(report["warnings"][0], "every gate ignores T_A");
+
+    ignore("\"T_DIFF\"");
+    run(&sandbox, &["--row=alone:T_DIFF=1"], 1);
+
+    ignore("\"T_X*\"");
+    let refusal = sandbox.run(&["matrix", "--run"]).stderr;
+    assert!(refusal.contains("it ignores T_X*, and there is no such switch"));
+}
+
+#[test]
 fn the_callers_variables_do_not_reach_a_gate() {
     let sandbox = planted::set(&[("4", "text=${TEXT:-$text}")]);
     let mut command = sandbox.command(&["matrix", "--run", "--row=all-off"]);
