@@ -5,6 +5,7 @@ use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Instant;
 
+use lf_engine::device::indexer::MOST_PICKS;
 use lf_engine::gguf::Gguf;
 use lf_engine::model::{Entry, Model, Options, Token};
 use lf_engine::optest::timing::Plan;
@@ -25,7 +26,8 @@ pub struct Args {
     #[arg(long, conflicts_with_all = MODEL_OPTIONS)]
     indexer: bool,
     /// The numbers of positions that the indexer keeps
-    #[arg(long, value_name = "K", value_delimiter = ',', default_value = "2048", value_parser = positive(), conflicts_with = "model")]
+    #[arg(long, value_name = "K", value_delimiter = ',', default_value = "2048", conflicts_with = "model")]
+    #[arg(value_parser = positive().range(1..=MOST_PICKS as u64))]
     indexer_top_k: Vec<usize>,
     #[command(flatten)]
     device: DeviceArgs,

@@ -98,7 +98,8 @@ fn bench_times_the_indexer_without_a_model() {
     assert_eq!(timings.len(), 8);
     assert_eq!((&timings[7]["name"], &timings[7]["rows"]), (&"indexer top-8 depth=100".into(), &3.into()));
     assert!(timings.iter().all(|timing| timing["microseconds"].as_f64() > Some(0.0)));
-    fails(&mut engine("bench --indexer -d 9 -b 1 --indexer-top-k 5000"), "5000 picks, where at most 4096");
+    let refused = engine("bench --indexer -d 9 -b 1 --indexer-top-k 5000").output().unwrap();
+    assert!(refused.stdout.is_empty() && String::from_utf8_lossy(&refused.stderr).contains("not in 1..=4096"));
     fails(&mut engine("bench --indexer -d 16777216 -b 1"), "16777217 positions");
 }
 
