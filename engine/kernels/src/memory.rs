@@ -24,6 +24,10 @@ impl<T> Ptr<T> {
         Self(address, PhantomData)
     }
 
+    pub fn cast<U>(self) -> Ptr<U> {
+        Ptr::new(self.0)
+    }
+
     pub fn is_null(self) -> bool {
         self.0 == 0
     }

@@ -91,12 +91,6 @@ pub fn ballot(vote: bool) -> u32 {
     vote_ballot(!0, vote)
 }
 
-pub unsafe fn arrive(counter: *mut u32, last: u32) -> u32 {
-    let earlier;
-    asm!("atom.acq_rel.gpu.global.inc.u32 {}, [{}], {};", out(reg32) earlier, in(reg64) counter, in(reg32) last);
-    earlier
-}
-
 pub fn start_next() {
     unsafe { asm!("griddepcontrol.launch_dependents;") }
 }

@@ -44,19 +44,17 @@ pub struct Gpu<R: Runtime> {
     batches: Vec<Batch<R::Graph>>,
     runtime: R,
     used: usize,
-    /// Spans, scratch and counters, as in [`Workspace`].
-    workspace: [Growing; 3],
+    /// Spans and scratch, as in [`Workspace`].
+    workspace: [Growing; 2],
 }
 
 const SPANS: usize = 0;
 const SCRATCH: usize = 1;
-const COUNTERS: usize = 2;
 
 impl<R: Runtime> Gpu<R> {
     pub fn boxed(runtime: R) -> Result<Box<dyn Device>> {
         let mut gpu = Self { batches: Vec::new(), runtime, used: 0, workspace: Default::default() };
         gpu.reserve(SPANS, 4096)?;
-        gpu.reserve(COUNTERS, 4096)?;
         Ok(Box::new(gpu))
     }
 
@@ -89,13 +87,12 @@ impl<R: Runtime> Gpu<R> {
 
     fn plan(&mut self, spans: &[Span], ops: &[Op]) -> Result<(Vec<Launch>, Range<usize>)> {
         loop {
-            let [spans_at, scratch, counters] = self.workspace.map(|part| part.address);
-            let workspace =
-                Workspace { spans: Ptr::new(spans_at), scratch: Ptr::new(scratch), counters: Ptr::new(counters) };
+            let [spans_at, scratch] = self.workspace.map(|part| part.address);
+            let workspace = Workspace { spans: Ptr::new(spans_at), scratch: Ptr::new(scratch) };
             let plan = Plan::new(self.runtime.properties(), workspace, spans, ops)?;
-            let (scratch_bytes, counter_bytes) = (plan.scratch_bytes, plan.counters * size_of::<u32>());
+            let scratch_bytes = plan.scratch_bytes;
             let (launches, depths) = (plan.launches, plan.depths);
-            if (self.reserve(SCRATCH, scratch_bytes)?, self.reserve(COUNTERS, counter_bytes)?) == (scratch, counters) {
+            if self.reserve(SCRATCH, scratch_bytes)? == scratch {
                 return Ok((launches, depths));
             }
         }

@@ -17,8 +17,6 @@ pub struct Workspace {
     pub spans: Ptr<KernelSpan>,
     /// Holds nothing from one op to the next.
     pub scratch: Ptr<f32>,
-    /// Zeros, which a kernel leaves as it found them.
-    pub counters: Ptr<u32>,
 }
 
 pub struct Plan<'a> {
@@ -30,13 +28,11 @@ pub struct Plan<'a> {
     pub depths: Range<usize>,
     /// What the launches need of the workspace.
     pub scratch_bytes: usize,
-    pub counters: usize,
 }
 
 impl<'a> Plan<'a> {
     pub fn new(gpu: &'a Properties, workspace: Workspace, spans: &'a [Span], ops: &[Op]) -> Result<Self> {
-        let mut plan =
-            Self { gpu, workspace, spans, launches: Vec::new(), depths: 0..usize::MAX, scratch_bytes: 0, counters: 0 };
+        let mut plan = Self { gpu, workspace, spans, launches: Vec::new(), depths: 0..usize::MAX, scratch_bytes: 0 };
         for op in ops {
             plan.add(op)?;
         }
