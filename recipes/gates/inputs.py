@@ -65,7 +65,11 @@ def mxfp4_blocks(source: random.Random, count: int, deviation: float) -> bytes:
     return bytes(data)
 
 
-def tensors(source: random.Random, width: int, layers: int, hybrid: bool) -> Iterator[Tensor]:
+def tensors(
+    source: random.Random, width: int, layers: int, hybrid: bool, vocabulary: int, draft_layers: int = 0
+) -> Iterator[Tensor]:
+    """The layers that a draft model lacks together add about as much as one does, so that it often guesses right."""
+
     def matrix(name: str, kind: int, rows: int, columns: int, gain: float = 1.0) -> Tensor:
         values, deviation = rows * columns, gain / columns**0.5
         if kind == MXFP4:
@@ -81,16 +85,16 @@ def tensors(source: random.Random, width: int, layers: int, hybrid: bool) -> Ite
     def norm(name: str, size: int) -> Tensor:
         return floats(f"{name}.weight", [size], 0.75, 1.25)
 
-    def attention(prefix: str, finer: int) -> Iterator[Tensor]:
+    def attention(prefix: str, finer: int, gain: float) -> Iterator[Tensor]:
         # Qwen3.5 has a gate for each query.
         yield matrix(prefix + "attn_q", Q4_K, 2 * width if hybrid else width, width)
         yield matrix(prefix + "attn_k", Q4_K, width // 2, width)
         yield matrix(prefix + "attn_v", finer, width // 2, width)
         yield norm(prefix + "attn_q_norm", HEAD_SIZE)
         yield norm(prefix + "attn_k_norm", HEAD_SIZE)
-        yield matrix(prefix + "attn_output", Q4_K, width, width)
+        yield matrix(prefix + "attn_output", Q4_K, width, width, gain)
 
-    def delta_net(prefix: str, finer: int) -> Iterator[Tensor]:
+    def delta_net(prefix: str, finer: int, gain: float) -> Iterator[Tensor]:
         heads = width // HEAD_SIZE
         yield matrix(prefix + "attn_qkv", finer, 2 * width, width)
         yield matrix(prefix + "attn_gate", Q4_K, width, width)
@@ -101,26 +105,28 @@ def tensors(source: random.Random, width: int, layers: int, hybrid: bool) -> Ite
         # Slow decays, so that a wrong state shows for many tokens.
         yield floats(prefix + "ssm_a", [heads], -0.1, -0.01)
         yield norm(prefix + "ssm_norm", HEAD_SIZE)
-        yield matrix(prefix + "ssm_out", Q4_K, width, width)
+        yield matrix(prefix + "ssm_out", Q4_K, width, width, gain)
 
-    yield matrix("token_embd", Q4_K, VOCABULARY, width, width**0.5)
+    yield matrix("token_embd", Q4_K, vocabulary, width, width**0.5)
     for layer in range(layers):
         prefix, finer = f"blk.{layer}.", Q5_K if layer % 2 else Q6_K
+        gain = (layers - draft_layers) ** -0.5 if 0 < draft_layers <= layer else 1.0
         yield norm(prefix + "attn_norm", width)
-        yield from (delta_net if hybrid and layer % 2 == 0 else attention)(prefix, finer)
+        yield from (delta_net if hybrid and layer % 2 == 0 else attention)(prefix, finer, gain)
         yield norm(prefix + ("post_attention_norm" if hybrid else "ffn_norm"), width)
         yield matrix(prefix + "ffn_gate", Q4_K, 2 * width, width)
         yield matrix(prefix + "ffn_up", MXFP4 if layer % 2 else Q4_K, 2 * width, width)
-        yield matrix(prefix + "ffn_down", finer, width, 2 * width)
+        yield matrix(prefix + "ffn_down", finer, width, 2 * width, gain)
     yield norm("output_norm", width)
-    yield matrix("output", Q6_K, VOCABULARY, width, LOGIT_DEVIATION)
+    yield matrix("output", Q6_K, vocabulary, width, LOGIT_DEVIATION)
 
 
-def metadata(width: int, layers: int, hybrid: bool) -> dict[str, Value]:
+def metadata(width: int, layers: int, hybrid: bool, vocabulary: int) -> dict[str, Value]:
     # Byte-level BPE spells the bytes that do not print from U+0100 on.
     printed = [byte for byte in range(33, 256) if not 127 <= byte <= 160 and byte != 173]
     letters = [chr(code) for code in [*printed, *range(256, 512 - len(printed))]]
     pairs = [(a, b) for a in "abcdefghijklmnop" for b in "abcdefghijklmnop"][:-1]
+    unused = [f"<{token}>" for token in range(VOCABULARY, vocabulary)]
     architecture, heads = "qwen35" if hybrid else "qwen3", width // HEAD_SIZE
     sizes: dict[str, Value] = {
         "block_count": layers,
@@ -148,10 +154,10 @@ def metadata(width: int, layers: int, hybrid: bool) -> dict[str, Value]:
         **{f"{architecture}.{key}": value for key, value in sizes.items()},
         "tokenizer.ggml.model": "gpt2",
         "tokenizer.ggml.pre": "qwen2",
-        "tokenizer.ggml.tokens": [*letters, *(a + b for a, b in pairs), "<|endoftext|>"],
-        "tokenizer.ggml.token_type": [NORMAL_TOKEN] * (VOCABULARY - 1) + [CONTROL_TOKEN],
+        "tokenizer.ggml.tokens": [*letters, *(a + b for a, b in pairs), *unused, "<|endoftext|>"],
+        "tokenizer.ggml.token_type": [NORMAL_TOKEN] * (vocabulary - 1) + [CONTROL_TOKEN],
         "tokenizer.ggml.merges": [f"{a} {b}" for a, b in pairs],
-        "tokenizer.ggml.eos_token_id": VOCABULARY - 1,
+        "tokenizer.ggml.eos_token_id": vocabulary - 1,
     }
 
 
@@ -205,11 +211,18 @@ def main() -> None:
     parser.add_argument("--width", type=int, default=512, choices=[512, 1024, 2048, 4096])
     parser.add_argument("--layers", type=int, default=2)
     parser.add_argument("--hybrid", action="store_true", help="Qwen3.5: every other layer is Gated DeltaNet")
+    parser.add_argument("--vocabulary", type=int, default=VOCABULARY, choices=[VOCABULARY, 151_936])
+    parser.add_argument("--draft-layers", type=int, default=0, help="also write draft.gguf, with the first layers")
     arguments = parser.parse_args()
-    shape = arguments.width, arguments.layers, arguments.hybrid
+    shape = arguments.width, arguments.layers, arguments.hybrid, arguments.vocabulary
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    weights = list(tensors(random.Random(1), *shape))
+    weights = list(tensors(random.Random(1), *shape, arguments.draft_layers))
     write(arguments.folder / "model.gguf", gguf(metadata(*shape), weights))
+    if arguments.draft_layers:
+        lacked = tuple(f"blk.{layer}." for layer in range(arguments.draft_layers, arguments.layers))
+        kept = [tensor for tensor in weights if not tensor[0].startswith(lacked)]
+        keys = metadata(arguments.width, arguments.draft_layers, arguments.hybrid, arguments.vocabulary)
+        write(arguments.folder / "draft.gguf", gguf(keys, kept))
     write(arguments.folder / "text.txt", text(random.Random(2)))
 
 
