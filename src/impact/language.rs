@@ -1,5 +1,7 @@
 //! Which reader a file gets.
 
+use bstr::ByteSlice;
+
 use super::c::{self, Annotations};
 use super::symbol::Outline;
 use super::{cmake, rust};
@@ -33,14 +35,20 @@ impl Language {
         matches!(self, Self::C | Self::Cpp)
     }
 
-    pub fn outline(self, bytes: &[u8], annotations: &Annotations) -> Outline {
-        let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n");
-        let text = text.trim_start_matches('\u{feff}');
+    /// Of a file's old and new version. They may leave out what is the same in both.
+    pub fn outlines(self, versions: [&[u8]; 2], annotations: &Annotations) -> [Outline; 2] {
+        let texts = versions.map(|bytes| match bytes.to_str_lossy() {
+            text if text.contains('\r') => text.replace("\r\n", "\n").into(),
+            text => text,
+        });
+        let texts = texts
+            .each_ref()
+            .map(|text| text.trim_start_matches('\u{feff}'));
         match self {
-            Self::C => c::outline(text, &tree_sitter_c::LANGUAGE.into(), annotations),
-            Self::Cpp => c::outline(text, &tree_sitter_cpp::LANGUAGE.into(), annotations),
-            Self::Rust => rust::outline(text),
-            Self::CMake => cmake::outline(text),
+            Self::C => c::outlines(texts, &tree_sitter_c::LANGUAGE.into(), annotations),
+            Self::Cpp => c::outlines(texts, &tree_sitter_cpp::LANGUAGE.into(), annotations),
+            Self::Rust => texts.map(rust::outline),
+            Self::CMake => texts.map(cmake::outline),
         }
     }
 }

@@ -195,10 +195,7 @@ fn examine(
     if old.len().max(new.len()) > MAX_FILE_BYTES {
         return unread("too large to read");
     }
-    let (old, new) = rayon::join(
-        || language.outline(&old, annotations),
-        || language.outline(&new, annotations),
-    );
+    let [old, new] = language.outlines([&old, &new], annotations);
     let changes = compare::compare(&path, &old, &new);
     let note = match (new.unread, old.unread) {
         _ if old.code == new.code => None,

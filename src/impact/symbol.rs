@@ -1,7 +1,8 @@
 //! What a source file declares, free of comments and layout.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{Hash, Hasher};
 
+use rustc_hash::FxHasher;
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -58,7 +59,7 @@ pub struct Outline {
 pub const MAX_DEPTH: usize = 64;
 
 pub fn digest<T: Hash>(items: impl IntoIterator<Item = T>) -> u64 {
-    let mut hasher = DefaultHasher::new();
+    let mut hasher = FxHasher::default();
     items.into_iter().for_each(|item| item.hash(&mut hasher));
     hasher.finish()
 }

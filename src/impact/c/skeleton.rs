@@ -9,7 +9,7 @@ use super::lex::{self, Role, Token};
 pub struct Skeleton {
     pub text: String,
     /// For each token of `text`, its offset there and its index among the file's tokens.
-    places: Vec<(usize, usize)>,
+    pub places: Vec<(usize, usize)>,
     /// Each annotation that was cut, after the index of the kept token that follows it.
     marks: Vec<(usize, usize)>,
 }

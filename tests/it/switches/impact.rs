@@ -198,6 +198,49 @@ fn comments_layout_and_editors_marks_change_nothing() {
 }
 
 #[test]
+fn unchanged_declarations_count_for_a_name_that_changed() {
+    let overload = "namespace n { struct s { int f(int); }; int g(int); }\n";
+    for (path, old, new, found) in [
+        (
+            "a.cpp",
+            overload,
+            &*format!("{overload}int n::g(long);"),
+            "changed function n::g",
+        ),
+        (
+            "a.cpp",
+            overload,
+            &format!("{overload}int n::s::f(int) {{ }}"),
+            "changed function n::s::f",
+        ),
+        (
+            "a.cpp",
+            "namespace a { int x; } namespace b { }",
+            "namespace a { } namespace b { int x; }",
+            "added variable b::x",
+        ),
+        (
+            "a.c",
+            "int f(a, b) int a; int b; { one; }",
+            "int f(a, b) int a; int b; { two; }",
+            "changed function f",
+        ),
+        (
+            "a.c",
+            "struct { int x; } a; int b;",
+            "struct { int x; } c; int b;",
+            "added variable c",
+        ),
+    ] {
+        let changes = between(path, old, new);
+        assert!(
+            changes.iter().any(|change| change.contains(found)),
+            "{changes:?}"
+        );
+    }
+}
+
+#[test]
 fn a_file_of_data_is_not_parsed() {
     assert_eq!(
         between("table.inl", "", &"0x01, 0x2f,\n".repeat(1000)),
