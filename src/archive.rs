@@ -9,7 +9,7 @@ use bstr::{BString, ByteSlice};
 use rustc_hash::FxHashMap;
 
 use crate::digest::{Digest, ObjectId, Sha256};
-use crate::disk::{Index, Record, Stat};
+use crate::disk::Index;
 use crate::progress::{Progress, Reader, Unit};
 use crate::tree::{FileId, Mode, Store, Tree, path};
 use crate::{Context, Error, Result, ResultExt, files};
@@ -18,12 +18,14 @@ use crate::{Context, Error, Result, ResultExt, files};
 const MAX_FILE_BYTES: u64 = 4 << 30;
 const MAX_TOTAL_BYTES: u64 = 64 << 30;
 
+/// Each path's file, or `None` for a folder.
+type Entries = FxHashMap<BString, Option<FileId>>;
+
 /// Reads a tar (plain, gzip or xz) or zip file. Entries under `.git` are left out.
 pub fn read(archive: &Path, progress: &dyn Progress) -> Result<Tree> {
     let mut spool = tempfile::tempfile()?;
-    let index = unpack(archive, &mut spool, progress)?;
-    index
-        .into_tree(&Spool::open(spool)?)
+    let entries = unpack(archive, &mut spool, progress)?;
+    Tree::stored(entries, &Spool::open(spool)?)
         .context(|| format!("cannot unpack {}", archive.display()))
 }
 
@@ -48,9 +50,8 @@ pub fn read_cached(context: &Context, archive: &Path, sha256: Sha256) -> Result<
     let folder = context.cache.folder("archives")?;
     let stem = folder.join(sha256.to_string());
     let mut spool = files::temporary_in(&folder)?;
-    let index = unpack(archive, spool.as_file_mut(), &*context.progress)?;
-    let tree = index
-        .into_tree(&Spool::open(spool.reopen()?)?)
+    let entries = unpack(archive, spool.as_file_mut(), &*context.progress)?;
+    let tree = Tree::stored(entries, &Spool::open(spool.reopen()?)?)
         .context(|| format!("cannot unpack {}", archive.display()))?;
     spool
         .persist(stem.with_extension("spool"))
@@ -59,19 +60,19 @@ pub fn read_cached(context: &Context, archive: &Path, sha256: Sha256) -> Result<
     Ok(tree)
 }
 
-fn unpack(archive: &Path, spool: &mut std::fs::File, progress: &dyn Progress) -> Result<Index> {
+fn unpack(archive: &Path, spool: &mut std::fs::File, progress: &dyn Progress) -> Result<Entries> {
     let mut unpacker = Unpacker {
         spool,
         table: Vec::new(),
         total: 0,
-        index: Index::default(),
+        entries: Entries::default(),
     };
     unpacker
         .archive(archive, progress)
         .context(|| format!("cannot unpack {}", archive.display()))?;
     unpacker.table.extend(unpacker.total.to_le_bytes());
     unpacker.spool.write_all(&unpacker.table)?;
-    Ok(unpacker.index)
+    Ok(unpacker.entries)
 }
 
 struct Unpacker<'a> {
@@ -79,7 +80,7 @@ struct Unpacker<'a> {
     /// Each file's id and size, in order. It ends the spool, followed by its own offset.
     table: Vec<u8>,
     total: u64,
-    index: Index,
+    entries: Entries,
 }
 
 impl Unpacker<'_> {
@@ -117,9 +118,10 @@ impl Unpacker<'_> {
                 }
                 EntryType::Link => {
                     let target = self
-                        .index
+                        .entries
                         .get(&path::normalize(&link)?)
-                        .and_then(|record| record.file);
+                        .copied()
+                        .flatten();
                     Some(target.ok_or_else(|| {
                         Error::invalid(format!(
                             "{path} is a hard link to a file that the archive lacks"
@@ -131,7 +133,7 @@ impl Unpacker<'_> {
                 }
                 _ => continue,
             };
-            self.add(path, file);
+            self.entries.insert(path, file);
         }
         // A compressed stream's checksum comes after the last entry.
         std::io::copy(&mut archive.into_inner(), &mut std::io::sink())?;
@@ -153,19 +155,9 @@ impl Unpacker<'_> {
             let file = (!entry.is_dir())
                 .then(|| self.store(mode, entry.size(), &mut entry))
                 .transpose()?;
-            self.add(path, file);
+            self.entries.insert(path, file);
         }
         Ok(())
-    }
-
-    fn add(&mut self, path: BString, file: Option<FileId>) {
-        self.index.records.insert(
-            path,
-            Record {
-                file,
-                stat: Stat::default(),
-            },
-        );
     }
 
     fn store(&mut self, mode: Mode, size: u64, content: impl Read) -> Result<FileId> {

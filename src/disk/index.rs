@@ -1,55 +1,24 @@
 //! A list of files with their ids, and how each looked on disk, so that it is not read twice.
+//!
+//! Each record is a path, a NUL and a body of fixed size. A large tree has many thousands, so they
+//! stay in the file's bytes until they are asked for.
 
-use std::fs::Metadata;
-use std::io::{self, Read};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
-use bstr::BString;
+use bstr::ByteSlice;
 use rustc_hash::FxHashMap;
 
-use super::sys;
+use super::Stat;
 use crate::digest::Digest;
-use crate::tree::{Blob, File, FileId, Mode, Node, Store, Tree};
+use crate::tree::{File, FileId, Mode, Node, Store, Tree, path};
 use crate::{Result, files};
 
 const MAGIC: &[u8] = b"lfpatch index 1\n";
-const SECOND: i64 = 1_000_000_000;
-
-/// What a file looks like from outside. No edit leaves all of it the same, since `changed`
-/// cannot be set. Times are nanoseconds since 1970.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stat {
-    pub size: u64,
-    pub modified: i64,
-    pub changed: i64,
-    pub inode: u64,
-}
-
-impl Stat {
-    pub fn of(metadata: &Metadata) -> Self {
-        sys::stat(metadata)
-    }
-
-    /// Reads the whole file, in one system call as a rule.
-    pub fn read(&self, file: &mut std::fs::File) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; self.size as usize];
-        file.read_exact(&mut bytes).map(|()| bytes)
-    }
-
-    /// Whether an edit after `moment` is sure to get a later time stamp than this one.
-    fn settled_at(&self, moment: SystemTime) -> bool {
-        let tick = if self.changed % SECOND == 0 {
-            2 * SECOND
-        } else {
-            SECOND / 50
-        };
-        moment
-            .duration_since(UNIX_EPOCH)
-            .is_ok_and(|moment| self.changed.saturating_add(tick) < moment.as_nanos() as i64)
-    }
-}
+/// The mode, the blob id, and a [`Stat`].
+const BODY: usize = 4 + 20 + 4 * 8;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Record {
@@ -68,13 +37,94 @@ impl Record {
             stat: stat.unwrap_or_default(),
         })
     }
+
+    fn decode(body: &[u8]) -> Self {
+        fn field<const N: usize>(body: &[u8], at: usize) -> [u8; N] {
+            *body[at..].first_chunk().expect("the body is whole")
+        }
+        let number = |index: usize| u64::from_le_bytes(field(body, 24 + 8 * index));
+        let (mode, blob) = (u32::from_le_bytes(field(body, 0)), Digest(field(body, 4)));
+        Self {
+            file: Mode::from_bits(mode).map(|mode| FileId { mode, blob }),
+            stat: Stat {
+                size: number(0),
+                modified: number(1) as i64,
+                changed: number(2) as i64,
+                inode: number(3),
+            },
+        }
+    }
+}
+
+/// An index that is being written.
+#[derive(Default)]
+pub struct Listing {
+    bytes: Vec<u8>,
+    pub len: usize,
+}
+
+impl Listing {
+    /// Adds the record of `name` in `folder`.
+    pub fn push(&mut self, folder: &[u8], name: &[u8], Record { file, stat }: Record) {
+        let (mode, blob) = file.map_or((0, [0; 20]), |file| (file.mode.bits(), file.blob.0));
+        let numbers = [
+            stat.size,
+            stat.modified as u64,
+            stat.changed as u64,
+            stat.inode,
+        ]
+        .map(u64::to_le_bytes);
+        let start = if self.len == 0 { MAGIC } else { b"" };
+        let slash: &[u8] = if folder.is_empty() { b"" } else { b"/" };
+        for part in [
+            start,
+            folder,
+            slash,
+            name,
+            b"\0",
+            &mode.to_le_bytes(),
+            &blob,
+            numbers.as_flattened(),
+        ] {
+            self.bytes.extend_from_slice(part);
+        }
+        self.len += 1;
+    }
+
+    pub fn save(mut self, path: &Path) -> Result<()> {
+        if self.len == 0 {
+            self.bytes = MAGIC.into();
+        }
+        self.bytes.push(0);
+        files::replace(path, &self.bytes)
+    }
 }
 
 #[derive(Debug, Default)]
 pub struct Index {
-    pub records: FxHashMap<BString, Record>,
+    bytes: Vec<u8>,
+    /// Where the names in each folder stand, in their order.
+    folders: FxHashMap<Vec<u8>, Vec<Range<usize>>>,
     /// When it was written. A file changed in that same tick may have changed again unseen.
     written: i64,
+}
+
+/// The records of one folder.
+#[derive(Clone, Copy)]
+pub struct Folder<'a> {
+    bytes: &'a [u8],
+    names: &'a [Range<usize>],
+}
+
+impl Folder<'_> {
+    pub fn get(self, name: &[u8]) -> Option<Record> {
+        let found = self
+            .names
+            .binary_search_by(|place| self.bytes[place.clone()].cmp(name));
+        Some(Record::decode(
+            &self.bytes[self.names[found.ok()?].end + 1..],
+        ))
+    }
 }
 
 impl Index {
@@ -86,8 +136,10 @@ impl Index {
             return Ok(None);
         };
         let stat = Stat::of(&file.metadata()?);
-        Ok(decode(&stat.read(&mut file)?).map(|records| Self {
-            records,
+        let bytes = stat.read(&mut file)?;
+        Ok(folders(&bytes).map(|folders| Self {
+            bytes,
+            folders,
             written: stat.modified,
         }))
     }
@@ -96,24 +148,11 @@ impl Index {
         path: &Path,
         records: impl IntoIterator<Item = (P, Record)>,
     ) -> Result<()> {
-        let mut bytes = MAGIC.to_vec();
-        for (name, Record { file, stat }) in records {
-            let (mode, blob) = file.map_or((0, [0; 20]), |file| (file.mode.bits(), file.blob.0));
-            bytes.extend_from_slice(name.as_ref());
-            bytes.push(0);
-            bytes.extend_from_slice(&mode.to_le_bytes());
-            bytes.extend_from_slice(&blob);
-            for number in [
-                stat.size,
-                stat.modified as u64,
-                stat.changed as u64,
-                stat.inode,
-            ] {
-                bytes.extend_from_slice(&number.to_le_bytes());
-            }
+        let mut listing = Listing::default();
+        for (name, record) in records {
+            listing.push(b"", name.as_ref(), record);
         }
-        bytes.push(0);
-        files::replace(path, &bytes)
+        listing.save(path)
     }
 
     /// Saves every file and empty folder of `tree`, which was scanned at `scanned`.
@@ -135,26 +174,31 @@ impl Index {
 
     /// The listed tree, with its files' bytes in `store`.
     pub fn into_tree(self, store: &Arc<dyn Store>) -> Result<Tree> {
-        let mut records: Vec<_> = self.records.into_iter().collect();
-        records.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        let mut tree = Tree::default();
-        for (path, record) in records {
-            match record.file {
-                Some(FileId { mode, blob }) => tree.insert(
-                    path,
-                    File {
-                        mode,
-                        blob: Blob::stored(store.clone(), blob),
-                    },
-                )?,
-                None => tree.insert_folder(&path)?,
-            }
-        }
-        Ok(tree)
+        let files = self.folders.iter().flat_map(|(folder, names)| {
+            names.iter().map(|name| {
+                (
+                    path::join(folder, &self.bytes[name.clone()]),
+                    Record::decode(&self.bytes[name.end + 1..]).file,
+                )
+            })
+        });
+        Tree::stored(files, store)
     }
 
-    pub fn get(&self, path: &[u8]) -> Option<&Record> {
-        self.records.get(bstr::BStr::new(path))
+    pub fn folder(&self, path: &[u8]) -> Folder<'_> {
+        Folder {
+            bytes: &self.bytes,
+            names: self.folders.get(path).map_or(&[], Vec::as_slice),
+        }
+    }
+
+    pub fn get(&self, path: &[u8]) -> Option<Record> {
+        let (folder, name) = path.rsplit_once_str("/").unwrap_or((b"", path));
+        self.folder(folder).get(name)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.folders.values().map(Vec::len).sum()
     }
 
     /// Whether a file that now looks like `stat` still has the content in `record`.
@@ -163,35 +207,26 @@ impl Index {
     }
 }
 
-fn decode(bytes: &[u8]) -> Option<FxHashMap<BString, Record>> {
-    fn take<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {
-        rest.split_off(..N)?.try_into().ok()
-    }
-    let mut rest = bytes.strip_prefix(MAGIC)?;
-    let mut records = FxHashMap::with_capacity_and_hasher(rest.len() / 90, Default::default());
-    loop {
-        let length = memchr::memchr(0, rest)?;
-        let path = &rest.split_off(..=length)?[..length];
-        if path.is_empty() {
-            return rest.is_empty().then_some(records);
+fn folders(bytes: &[u8]) -> Option<FxHashMap<Vec<u8>, Vec<Range<usize>>>> {
+    let (mut at, mut folders) = (
+        bytes.starts_with(MAGIC).then_some(MAGIC.len())?,
+        FxHashMap::<_, Vec<_>>::default(),
+    );
+    while bytes.get(at..)? != b"\0" {
+        let end = at + memchr::memchr(0, &bytes[at..])?;
+        let slash = memchr::memrchr(b'/', &bytes[at..end]).map(|slash| at + slash);
+        let (folder, name) = (
+            &bytes[at..slash.unwrap_or(at)],
+            slash.map_or(at, |slash| slash + 1)..end,
+        );
+        match folders.get_mut(folder) {
+            Some(names) => names.push(name),
+            None => drop(folders.insert(folder.to_vec(), vec![name])),
         }
-        let (mode, blob) = (
-            u32::from_le_bytes(take(&mut rest)?),
-            Digest(take(&mut rest)?),
-        );
-        let mut number = || take(&mut rest).map(u64::from_le_bytes);
-        let stat = Stat {
-            size: number()?,
-            modified: number()? as i64,
-            changed: number()? as i64,
-            inode: number()?,
-        };
-        records.insert(
-            path.into(),
-            Record {
-                file: Mode::from_bits(mode).map(|mode| FileId { mode, blob }),
-                stat,
-            },
-        );
+        at = end + 1 + BODY;
     }
+    for names in folders.values_mut() {
+        names.sort_by_key(|name| &bytes[name.clone()]);
+    }
+    Some(folders)
 }

@@ -2,13 +2,14 @@
 
 use std::fs::DirEntry;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use bstr::ByteSlice;
 use rayon::prelude::*;
 
 use super::state::is_state_folder;
-use super::{Index, Stat, sys};
+use super::{Index, Record, Stat, sys};
 use crate::digest::Sha256;
 use crate::progress::Unit;
 use crate::tree::{Blob, Entry, File, Mode, Node, Tree, path};
@@ -20,7 +21,7 @@ pub type Filter<'a> = &'a (dyn Fn(&[u8], bool) -> Result<bool> + Sync);
 /// Everything in `root` that `filter` takes, apart from `.git` and lfpatch's own state.
 /// Files that `index` vouches for come with their ids; the others are read when theirs are needed.
 pub fn scan(root: &Path, index: &Index, filter: Filter<'_>) -> Result<Tree> {
-    Scan { index, filter }.folder(root, b"", 0)
+    Scan { index, filter }.folder(&root.into(), b"", 0)
 }
 
 /// Like [`scan`], but with every id known. Only files that changed since the last call are read.
@@ -34,7 +35,6 @@ pub fn scan_cached(context: &Context, root: &Path, filter: Filter<'_>) -> Result
     let began = SystemTime::now();
     let index = Index::load(&memo)?.unwrap_or_default();
     let tree = scan(&root, &index, filter)?;
-    super::discard(index);
     let mut unread = Vec::new();
     tree.walk(&mut |_, node| match node {
         Node::File(file) if file.blob.known_id().is_none() && file.mode != Mode::Symlink => {
@@ -61,7 +61,7 @@ struct Scan<'a> {
 }
 
 impl Scan<'_> {
-    fn folder(&self, folder: &Path, prefix: &[u8], depth: usize) -> Result<Tree> {
+    fn folder(&self, folder: &Arc<Path>, prefix: &[u8], depth: usize) -> Result<Tree> {
         let failure = || format!("cannot read {}", folder.display());
         if depth > path::MAX_DEPTH {
             return Err(Error::invalid(format!(
@@ -71,13 +71,14 @@ impl Scan<'_> {
             .context(failure()));
         }
         let (mut entries, mut folders): (Vec<Entry>, Vec<_>) = Default::default();
+        let (records, mut path) = (self.index.folder(prefix), path::join(prefix, b""));
+        let start = path.len();
         for entry in std::fs::read_dir(folder).context(failure)? {
             let entry = entry.context(failure)?;
-            let name = entry.file_name().into_encoded_bytes();
-            let (path, is_folder) = (
-                path::join(prefix, &name),
-                entry.file_type().context(failure)?.is_dir(),
-            );
+            let name: Arc<[u8]> = entry.file_name().as_encoded_bytes().into();
+            let is_folder = entry.file_type().context(failure)?.is_dir();
+            path.truncate(start);
+            path.extend_from_slice(&name);
             if path::is_git_folder(&name)
                 || (is_folder && is_state_folder(&name))
                 || !(self.filter)(&path, is_folder)?
@@ -85,25 +86,31 @@ impl Scan<'_> {
                 continue;
             }
             if is_folder {
-                folders.push((name, path));
-            } else if let Some(file) = self.file(&entry, &path)? {
-                entries.push((name.into(), Node::File(file)));
+                folders.push((name, path.clone()));
+            } else if let Some(file) = self.file(&entry, folder, &name, records.get(&name))? {
+                entries.push((name, Node::File(file)));
             }
         }
         let folders = folders.into_par_iter().map(|(name, path)| {
-            let tree = self.folder(&folder.join(name.to_path_lossy()), &path, depth + 1)?;
-            Ok((name.into(), Node::Folder(tree)))
+            let tree = self.folder(&folder.join(name.to_path_lossy()).into(), &path, depth + 1)?;
+            Ok((name, Node::Folder(tree)))
         });
         entries.extend(folders.collect::<Result<Vec<Entry>>>()?);
         Ok(Tree::from_entries(entries))
     }
 
     /// `None` for a socket, pipe or device, which git passes over too.
-    fn file(&self, entry: &DirEntry, path: &[u8]) -> Result<Option<File>> {
+    fn file(
+        &self,
+        entry: &DirEntry,
+        folder: &Arc<Path>,
+        name: &Arc<[u8]>,
+        record: Option<Record>,
+    ) -> Result<Option<File>> {
         let metadata = entry
             .metadata()
             .context(|| format!("cannot read {}", entry.path().display()))?;
-        let (record, stat) = (self.index.get(path), Stat::of(&metadata));
+        let stat = Stat::of(&metadata);
         Ok(
             match sys::mode(&metadata, record.and_then(|record| Some(record.file?.mode))) {
                 Some(Mode::Symlink) => Some(read_link(&entry.path())?),
@@ -113,7 +120,12 @@ impl Scan<'_> {
                         .and_then(|record| record.file);
                     Some(File {
                         mode,
-                        blob: Blob::on_disk(entry.path(), stat, known.map(|file| file.blob)),
+                        blob: Blob::on_disk(
+                            folder.clone(),
+                            name.clone(),
+                            stat,
+                            known.map(|file| file.blob),
+                        ),
                     })
                 }
                 None => None,

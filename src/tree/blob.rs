@@ -3,8 +3,10 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+
+use bstr::ByteSlice;
 
 use crate::digest::ObjectId;
 use crate::disk::Stat;
@@ -26,8 +28,20 @@ struct Inner {
 enum Place {
     Memory(Vec<u8>),
     /// A regular file, valid for as long as it looks like this.
-    Disk(PathBuf, Stat),
+    Disk(Location, Stat),
     Stored(Arc<dyn Store>),
+}
+
+/// Both parts are shared with the tree, so a file costs no path of its own.
+struct Location {
+    folder: Arc<Path>,
+    name: Arc<[u8]>,
+}
+
+impl Location {
+    fn path(&self) -> PathBuf {
+        self.folder.join(self.name.to_path_lossy())
+    }
 }
 
 impl Blob {
@@ -35,8 +49,8 @@ impl Blob {
         Self::at(Place::Memory(bytes), None)
     }
 
-    pub fn on_disk(path: PathBuf, stat: Stat, id: Option<ObjectId>) -> Self {
-        Self::at(Place::Disk(path, stat), id)
+    pub fn on_disk(folder: Arc<Path>, name: Arc<[u8]>, stat: Stat, id: Option<ObjectId>) -> Self {
+        Self::at(Place::Disk(Location { folder, name }, stat), id)
     }
 
     pub fn stored(store: Arc<dyn Store>, id: ObjectId) -> Self {
@@ -67,7 +81,7 @@ impl Blob {
             return Ok(id);
         }
         let id = match &self.0.place {
-            Place::Disk(path, stat) => with_unchanged(path, *stat, |file| {
+            Place::Disk(location, stat) => with_unchanged(location, *stat, |file| {
                 ObjectId::of_blob_stream(file, stat.size)
             })?,
             _ => ObjectId::of_blob(&self.bytes()?),
@@ -86,8 +100,8 @@ impl Blob {
     pub fn bytes(&self) -> Result<Cow<'_, [u8]>> {
         match &self.0.place {
             Place::Memory(bytes) => Ok(bytes.into()),
-            Place::Disk(path, stat) => {
-                with_unchanged(path, *stat, |file| stat.read(file)).map(Cow::from)
+            Place::Disk(location, stat) => {
+                with_unchanged(location, *stat, |file| stat.read(file)).map(Cow::from)
             }
             Place::Stored(store) => {
                 let id = self.id()?;
@@ -108,8 +122,8 @@ impl Blob {
         /// Below this, one read and one write take fewer system calls than `io::copy`.
         const LARGE: u64 = 1 << 17;
         match &self.0.place {
-            Place::Disk(path, stat) if stat.size > LARGE => {
-                with_unchanged(path, *stat, |file| io::copy(file, target)).map(drop)
+            Place::Disk(location, stat) if stat.size > LARGE => {
+                with_unchanged(location, *stat, |file| io::copy(file, target)).map(drop)
             }
             _ => Ok(target.write_all(&self.bytes()?)?),
         }
@@ -118,11 +132,12 @@ impl Blob {
 
 /// Reads a file, and then makes sure that it is still the one that was scanned.
 fn with_unchanged<T>(
-    path: &std::path::Path,
+    location: &Location,
     stat: Stat,
     read: impl FnOnce(&mut std::fs::File) -> io::Result<T>,
 ) -> Result<T> {
-    let mut file = fs_err::File::open(path)?.into_file();
+    let path = location.path();
+    let mut file = fs_err::File::open(&path)?.into_file();
     let outcome = read(&mut file);
     if Stat::of(&file.metadata()?) != stat {
         return Err(Error::invalid(format!(
