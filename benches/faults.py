@@ -29,8 +29,9 @@ PAGE = 4096
 WRITES = "write,rename,renameat,renameat2,unlink,unlinkat,mkdir,rmdir,link,linkat,symlink,fsync,fdatasync"
 # Bookkeeping, which differs from run to run.
 PRIVATE = re.compile(
-    r"(^|/)(cache|\.git|\.[^/]+\.lfpatch|\.work|\.cache|build\.log|rebase\.json|\.lfpatch-tmp\w+)(/|$)"
+    r"(^|/)(cache|\.git|\.[^/]+\.lfpatch|\.work|\.cache|build\.(log|json)|rebase\.json|\.lfpatch-tmp\w+)(/|$)"
 )
+KILLED_GIT = re.compile("`git rebase` stopped|has uncommitted changes|a rebase was killed")
 Done = subprocess.CompletedProcess[str]
 
 
@@ -49,7 +50,10 @@ class Trial:
 
     def files(self) -> dict[str, bytes]:
         names = (str(path.relative_to(self.top)) for path in self.top.rglob("*") if path.is_file())
-        return {name: (self.top / name).read_bytes() for name in names if not PRIVATE.search(name)}
+        # A rebase's tree counts only while its record exists: the next rebase clears it.
+        ended = () if (self.top / "set/.lfpatch/rebase.json").exists() else "set/.lfpatch/rebase/"
+        shown = (name for name in names if not (PRIVATE.search(name) or name.startswith(ended)))
+        return {name: (self.top / name).read_bytes() for name in shown}
 
     def traced(self, *options: str) -> Done:
         """On one processor all work is on the main thread, so its calls come in one order."""
@@ -103,6 +107,11 @@ class Trial:
         again = self.run()
         if "a rebase is in progress" in again.stderr:
             again = self.run("sh", "-c", '"$0" "$1" "$2" rebase --continue')
+        # A git that was itself killed asks for help. The set's own files must then be as they were.
+        if first is None and KILLED_GIT.search(again.stderr):
+            print(f"{self.step.name}: a killed git rebase is left to the user")
+            same = subprocess.run(["diff", "-rq", self.saved / "set/patches", self.top / "set/patches"], check=False)
+            return "it changed the set, and cannot go on" if same.returncode else None
         found = self.files()
         wrong = sorted(name for name in found | wanted if found.get(name) != wanted.get(name))
         if again.returncode != self.step.exit_code:

@@ -19,7 +19,7 @@ pub struct ExportOptions {
     pub bumps: Vec<Bump>,
     /// Keep each bumped patch's old file as a variant.
     pub keep_old: bool,
-    /// Overwrite patch files that changed since the work tree was made.
+    /// Overwrite patch files that changed since the work tree was made, and drop those that a killed rebase lost.
     pub force: bool,
 }
 
@@ -59,9 +59,9 @@ pub fn export(set: &Set, options: &ExportOptions) -> Result<Exported> {
     let path = set.work_path(FOLDER);
     let mut record = Record::recover(&path)?.ok_or_else(no_work_tree)?;
     let work = WorkTree::open(&path)?;
-    let untracked = settle(&work, &record)?;
+    let untracked = settle(&work, &mut record)?;
     let restored;
-    let set = match record.exporting.take() {
+    let set = match &record.exporting {
         Some(interrupted) => {
             interrupted.take_back(set)?;
             restored = Set::open(&set.root, &set.context)?;
@@ -69,7 +69,10 @@ pub fn export(set: &Set, options: &ExportOptions) -> Result<Exported> {
         }
         None => set,
     };
-    let commits = complete_new(squashed_commits(&work, record.base)?, &record.begun)?;
+    let commits = complete_new(squashed_commits(&work, &mut record)?, &record.begun)?;
+    if record.rebasing && !options.force {
+        refuse_gaps(&record, &commits)?;
+    }
     let selection = Selection::unchecked(&set.manifest, &record.request)?;
     let candidates = candidates(set, &selection, &record, &commits, options.force)?;
     let attempt = |confine_new| {
@@ -133,6 +136,7 @@ pub fn export(set: &Set, options: &ExportOptions) -> Result<Exported> {
         exporting: None,
         head: top.0,
         stopped: false,
+        rebasing: false,
         request,
         ..record
     }
@@ -144,7 +148,8 @@ pub fn export(set: &Set, options: &ExportOptions) -> Result<Exported> {
     })
 }
 
-fn squashed_commits(work: &WorkTree, base: ObjectId) -> Result<Vec<(ObjectId, Commit)>> {
+fn squashed_commits(work: &WorkTree, record: &mut Record) -> Result<Vec<(ObjectId, Commit)>> {
+    let base = record.base;
     let is_fixup = |(_, commit): &&(ObjectId, Commit)| {
         ["fixup! ", "squash! ", "amend! "]
             .iter()
@@ -152,7 +157,9 @@ fn squashed_commits(work: &WorkTree, base: ObjectId) -> Result<Vec<(ObjectId, Co
     };
     let mut commits = work.commits(base)?;
     if commits.iter().any(|commit| is_fixup(&commit)) {
-        work.autosquash(base).map_err(stopped_by_conflict)?;
+        record.while_rebasing(&work.folder, || {
+            work.autosquash(base).map_err(stopped_by_conflict)
+        })?;
         commits = work.commits(base)?;
     }
     match commits.iter().find(is_fixup) {
@@ -162,6 +169,24 @@ fn squashed_commits(work: &WorkTree, base: ObjectId) -> Result<Vec<(ObjectId, Co
         ))
         .hint("fold it in with `git rebase -i base`")),
         None => Ok(commits),
+    }
+}
+
+/// After a killed rebase, a missing commit is no sign that its patch is meant to go.
+fn refuse_gaps(record: &Record, commits: &[(ObjectId, Commit)]) -> Result<()> {
+    let owners = identify(&commits[1..], &record.entries);
+    let present: FxHashSet<_> = owners.iter().flatten().map(|entry| &entry.id).collect();
+    match record
+        .entries
+        .iter()
+        .find(|entry| !present.contains(&entry.id))
+    {
+        Some(entry) => Err(Error::invalid(format!(
+            "a rebase was killed, and patch {} has no commit now",
+            entry.id
+        ))
+        .hint("find it with `git reflog`, and put it back; --force drops the patch")),
+        None => Ok(()),
     }
 }
 

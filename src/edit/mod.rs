@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use crate::disk::excerpt;
-use crate::git::{Commit, WorkTree};
+use crate::git::{Commit, Move, WorkTree};
 use crate::manifest::Manifest;
 use crate::patch::header::Header;
 use crate::selection::{LeftOut, Request, Selection};
@@ -131,6 +131,7 @@ fn check_out(
             entries,
             begun: Vec::new(),
             stopped: false,
+            rebasing: false,
             moving: None,
             exporting: None,
         };
@@ -139,7 +140,7 @@ fn check_out(
     if let Some(mut old) = old {
         let work = WorkTree::open(path)?;
         if old.stopped && work.is_busy() {
-            settle(&work, &old)?;
+            settle(&work, &mut old)?;
         }
         if let Some(why) = unexported(&work, &old)? {
             return Err(Error::invalid(format!(
@@ -149,7 +150,7 @@ fn check_out(
             .hint("run `lfpatch export` first; to give that work up, delete the folder"));
         }
         let ends = work.store(&commits, progress)?;
-        old.moving = Some(work.move_to(ends[1])?);
+        old.moving = Some(Move::plan(&work, &ends[1..])?);
         old.save(path)?;
         work.replace(ends)?;
         return record(&work);
@@ -234,17 +235,18 @@ fn stop_at(work: &WorkTree, record: &mut Record, id: &str) -> Result<()> {
             work.folder.display()
         ))
     })?;
-    let from_there: Vec<_> = commits
+    let ids: Vec<_> = commits.iter().map(|(id, _)| *id).collect();
+    let before = ids[1..]
         .iter()
-        .map(|(id, _)| *id)
-        .skip_while(|id| *id != filled[1 + position].0)
-        .collect();
+        .take_while(|id| **id != filled[1 + position].0)
+        .count();
+    let from_there = &ids[1 + before..];
     record.stopped = false;
     if from_there.len() > 1 {
         // A rebase that git did not set up in full must never be continued: it would drop commits.
-        record.moving = Some(work.move_to(from_there[0])?);
+        record.moving = Some(Move::plan(work, &ids[before..][..2])?);
         record.save(&work.folder)?;
-        work.stop_at(&from_there)?;
+        work.stop_at(from_there)?;
         (record.moving, record.stopped) = (None, true);
     }
     record.save(&work.folder)
@@ -252,7 +254,7 @@ fn stop_at(work: &WorkTree, record: &mut Record, id: &str) -> Result<()> {
 
 /// Makes sure that everything is committed, and ends the rebase that `edit ID` began.
 /// Returns the untracked files.
-fn settle(work: &WorkTree, record: &Record) -> Result<Vec<String>> {
+fn settle(work: &WorkTree, record: &mut Record) -> Result<Vec<String>> {
     let folder = work.folder.display();
     let (changed, untracked) = work.uncommitted()?;
     if !changed.is_empty() {
@@ -263,7 +265,9 @@ fn settle(work: &WorkTree, record: &Record) -> Result<Vec<String>> {
             ));
     }
     if work.is_busy() && record.stopped {
-        work.continue_rebase().map_err(stopped_by_conflict)?;
+        record.while_rebasing(&work.folder, || {
+            work.continue_rebase().map_err(stopped_by_conflict)
+        })?;
     }
     if work.is_busy() {
         return Err(Error::invalid(format!(

@@ -25,6 +25,9 @@ pub struct Record {
     pub begun: Vec<Begun>,
     /// Whether the rebase in progress, if any, is the one that `edit ID` began.
     pub stopped: bool,
+    /// Set while git rebases for us. If it is killed then, it forgets the commit that it was picking.
+    #[serde(default)]
+    pub rebasing: bool,
     /// Set while the work tree is being changed.
     pub moving: Option<Move>,
     /// Set while the set's files are being written.
@@ -64,10 +67,23 @@ impl Record {
             return Ok(None);
         };
         if let Some(moving) = record.moving.take() {
-            WorkTree::open(folder)?.undo(&moving, record.base)?;
+            moving.undo(&WorkTree::open(folder)?, record.base)?;
             record.save(folder)?;
         }
         Ok(Some(record))
+    }
+
+    /// Runs `rebase`, leaving a mark if this process does not outlive it.
+    pub fn while_rebasing(
+        &mut self,
+        folder: &Path,
+        rebase: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let before = std::mem::replace(&mut self.rebasing, true);
+        self.save(folder)?;
+        let outcome = rebase();
+        self.rebasing = before;
+        outcome.and(self.save(folder))
     }
 
     pub fn save(&self, folder: &Path) -> Result<()> {

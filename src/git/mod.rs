@@ -2,6 +2,7 @@
 
 mod local;
 mod mirror;
+mod moving;
 mod pack;
 mod transport;
 mod work_tree;
@@ -17,7 +18,8 @@ use crate::tree::{Blob, File, Mode, Node, Store, Tree, path};
 use crate::{Error, Result};
 pub use local::{Enclosing, Tracked, tags_at_head};
 pub use mirror::Mirror;
-pub use work_tree::{Author, Commit, Move, WorkTree};
+pub use moving::Move;
+pub use work_tree::{Author, Commit, WorkTree};
 
 /// Sets libgit2 up so that the user's own git settings have no effect. Call it before any use.
 fn init() -> Result<()> {

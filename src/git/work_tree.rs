@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use git2::{Repository, RepositoryInitOptions, RepositoryState, Status, StatusOptions};
 
 use super::pack::Pack;
-use super::{Reader, from_oid, init, remove_stale_locks, to_oid};
+use super::{Reader, from_oid, init, to_oid};
 use crate::digest::ObjectId;
 use crate::progress::Progress;
 use crate::tree::{Tree, path};
@@ -15,8 +15,8 @@ use crate::{Error, Result, ResultExt, disk, files};
 
 const BRANCH: &str = "refs/heads/patches";
 /// Names the commit under the patches, for `git rebase -i base`.
-const BASE_TAG: &str = "refs/tags/base";
-const REFLOG: &str = "lfpatch edit";
+pub(super) const BASE_TAG: &str = "refs/tags/base";
+pub(super) const REFLOG: &str = "lfpatch edit";
 /// Overrides the tree's own attributes and the user's settings: patches are about exact bytes.
 const ATTRIBUTES: &str = "* -text -eol -ident -filter -working-tree-encoding\n";
 
@@ -64,18 +64,9 @@ impl Commit {
     }
 }
 
-/// A change of the checked-out commit, noted beforehand so that an interrupted one can be undone.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-pub struct Move {
-    /// What was checked out; `None` if no branch.
-    branch: Option<String>,
-    from: ObjectId,
-    to: ObjectId,
-}
-
 pub struct WorkTree {
     pub folder: PathBuf,
-    repository: Repository,
+    pub(super) repository: Repository,
 }
 
 impl WorkTree {
@@ -133,80 +124,6 @@ impl WorkTree {
             )
         })?;
         self.point(base, head)
-    }
-
-    pub fn move_to(&self, to: ObjectId) -> Result<Move> {
-        let head = self.repository.find_reference("HEAD")?;
-        let branch = head
-            .symbolic_target_bytes()
-            .map(|name| name.to_str_lossy().into());
-        Ok(Move {
-            branch,
-            from: self.head()?,
-            to,
-        })
-    }
-
-    /// Goes back to where a move began, with `base` as it was. Does nothing if anything in the
-    /// work tree may be someone's own doing.
-    pub fn undo(&self, Move { branch, from, to }: &Move, base: ObjectId) -> Result<()> {
-        let mut reader = Reader::new(&self.repository)?;
-        let [old, new] =
-            [from, to].map(|id| reader.tree(self.repository.find_commit(to_oid(*id))?.tree_id()));
-        let (old, new) = (old?, new?);
-        let mut paths: Vec<_> = old
-            .diff(&new)?
-            .into_iter()
-            .map(|change| change.path)
-            .collect();
-        let is_moved = |path: &String| {
-            paths
-                .binary_search_by(|moved| moved.as_bytes().cmp(path.as_bytes()))
-                .is_ok()
-        };
-        if ![*from, *to].contains(&self.head()?) || !self.uncommitted()?.0.iter().all(is_moved) {
-            return Ok(());
-        }
-        let found = disk::scan(&self.folder, &disk::Index::default(), &|_, _| Ok(true))?;
-        paths.retain(|path| found.get(path).is_some());
-        for path in &paths {
-            // Git writes a file in place, so it may be cut short.
-            let bytes = found
-                .get(path)
-                .map(|file| file.blob.bytes())
-                .transpose()?
-                .unwrap_or_default();
-            let mut versions = [&old, &new].into_iter().filter_map(|tree| tree.get(path));
-            if !versions.any(|file| {
-                file.blob
-                    .bytes()
-                    .is_ok_and(|whole| whole.starts_with(&bytes))
-            }) {
-                return Ok(());
-            }
-        }
-        remove_stale_locks(self.repository.path())?;
-        self.repository.cleanup_state()?;
-        for path in &paths {
-            fs_err::remove_file(path::on_disk(&self.folder, path))?;
-        }
-        self.repository
-            .reference(BASE_TAG, to_oid(base), true, REFLOG)?;
-        match branch {
-            Some(branch) => {
-                self.repository
-                    .reference(branch, to_oid(*from), true, REFLOG)?;
-                self.repository.set_head(branch)?;
-            }
-            None => self.repository.set_head_detached(to_oid(*from))?,
-        }
-        let mut options = git2::build::CheckoutBuilder::new();
-        let commit = self.repository.find_object(to_oid(*from), None)?;
-        Ok(self.repository.reset(
-            &commit,
-            git2::ResetType::Hard,
-            Some(options.disable_filters(true)),
-        )?)
     }
 
     /// Returns the first commit and the last.
@@ -267,7 +184,9 @@ impl WorkTree {
     pub fn uncommitted(&self) -> Result<(Vec<String>, Vec<String>)> {
         let (mut changed, mut untracked) = (Vec::new(), Vec::new());
         for entry in &self.repository.statuses(Some(
+            // By default libgit2 refreshes the index, and a kill then leaves it locked.
             StatusOptions::new()
+                .update_index(false)
                 .include_untracked(true)
                 .exclude_submodules(true),
         ))? {

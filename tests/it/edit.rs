@@ -348,3 +348,34 @@ fn an_increment_takes_the_old_tree_to_the_new_and_check_proves_it() {
             .says("gives another g.c than the new version");
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn a_commit_that_a_killed_git_forgot_does_not_drop_its_patch() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let sandbox = Sandbox::with_set();
+    sandbox.ok(&["edit", "2"]);
+    // Git strikes a commit off its list before it picks it.
+    sandbox.write(
+        "bin/git",
+        "#!/bin/sh\n: >.git/rebase-merge/git-rebase-todo\nkill -9 $PPID\n",
+    );
+    fs_err::set_permissions(sandbox.path("bin/git"), PermissionsExt::from_mode(0o755)).unwrap();
+    let killed = sandbox.output(
+        sandbox
+            .command(&["export"])
+            .env("PATH", sandbox.path("bin")),
+    );
+    assert_eq!(killed.code, None);
+    let refused = touched(&sandbox, || {
+        drop(
+            sandbox
+                .run(&["export"])
+                .exits(2)
+                .says("patch 3 has no commit"),
+        )
+    });
+    assert!(refused.is_empty());
+    assert!(export(&sandbox, &["--force"]).contains(&"3.patch".into()));
+}
