@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::progress::Progress;
-use crate::{Result, ResultExt};
+use crate::{Error, Result, ResultExt};
 
 /// Turns "no such file" into `None`.
 pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
@@ -22,6 +22,17 @@ pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         }
         Err(error) => Err(error),
     }
+}
+
+/// A whole file; `None` if there is none. A pipe or a device, which may never end, is refused.
+pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
+    let Some(metadata) = optional(fs_err::metadata(path))? else {
+        return Ok(None);
+    };
+    if !metadata.is_file() {
+        return Err(Error::invalid(format!("{} is not a file", path.display())));
+    }
+    Ok(optional(fs_err::read(path))?)
 }
 
 /// How the names of temporary files start.
@@ -61,7 +72,7 @@ pub fn write_if_changed(path: &Path, bytes: impl AsRef<[u8]>) -> Result<bool> {
 }
 
 pub fn holds(path: &Path, bytes: &[u8]) -> Result<bool> {
-    Ok(optional(fs_err::read(path))?.is_some_and(|old| old == bytes))
+    Ok(read(path)?.is_some_and(|old| old == bytes))
 }
 
 /// Replaces `path` in one step, keeping its permissions, or creates it and its folder. A power
@@ -123,7 +134,7 @@ impl Staged {
                 file.set_permissions(old.permissions())?;
             }
             finish(&file)?;
-            Ok::<_, crate::Error>(Self {
+            Ok::<_, Error>(Self {
                 temporary,
                 path: path.into(),
             })

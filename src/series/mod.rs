@@ -181,7 +181,9 @@ fn utf8(bytes: &[u8]) -> Result<&str> {
 /// A quilt `series`, or a plain list of names.
 fn list(shelf: &Shelf, folder: &str, text: &str) -> Result<Vec<Item>> {
     let mut items = Vec::new();
-    for (number, line) in (1..).zip(text.lines()) {
+    // If a lone carriage return did not end a comment, it would hide the patches after it.
+    let lines = text.lines().flat_map(|line| line.split('\r'));
+    for (number, line) in (1..).zip(lines) {
         let mut words = line
             .split_whitespace()
             .take_while(|word| !word.starts_with('#'));

@@ -21,7 +21,7 @@ impl Shelf {
                 Ok(if path.is_dir() {
                     None
                 } else {
-                    files::optional(fs_err::read(path))?
+                    files::read(&path)?
                 })
             }
             Self::Tree(tree) => tree

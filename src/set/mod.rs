@@ -1,9 +1,11 @@
 //! A patch set on disk, and the way from it to a tree.
 
+mod applied;
 mod apply;
 mod by_file;
 mod changes;
 mod draft;
+mod drift;
 mod ground;
 mod locking;
 mod patches;
@@ -18,7 +20,7 @@ use crate::manifest::{self, Manifest};
 use crate::selection::{Request, Selection};
 use crate::toml_file::TomlFile;
 use crate::{Context, Error, Result, ResultExt, files};
-pub use apply::{Applied, AppliedPatch};
+pub use applied::{Applied, AppliedPatch};
 pub use changes::Changes;
 pub use draft::Draft;
 pub use ground::{Ground, Layer};
@@ -114,7 +116,7 @@ impl Set {
     pub fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
         match self.staged.get(path) {
             Some(staged) => Ok(staged.clone()),
-            None => Ok(files::optional(fs_err::read(self.root.join(path)))?),
+            None => files::read(&self.root.join(path)),
         }
     }
 

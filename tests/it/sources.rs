@@ -446,3 +446,37 @@ fn as_quilt_records_each_guess_and_accepts_no_other() {
     sandbox.edit_manifest("\"f: hunk 1\", ", "");
     sandbox.run(&["lock"]).exits(3).says("ambiguous");
 }
+
+#[test]
+fn a_comment_in_a_series_ends_at_any_line_break() {
+    for ending in ["\n", "\r\n", "\r"] {
+        let sandbox = Sandbox::new();
+        sandbox.write("base/f", "a\n");
+        sandbox.write("in/1.patch", diff("f", "a\n", "b\n"));
+        sandbox.write("in/series", ["# ours", "1.patch", ""].join(ending));
+        sandbox
+            .ok(&["import", "in", "--base", "base"])
+            .says("with 1 patch");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_device_is_not_read_as_a_patch() {
+    let sandbox = Sandbox::new();
+    let link = |path| std::os::unix::fs::symlink("/dev/null", sandbox.path(path)).unwrap();
+    sandbox.write("base/f", "a\n");
+    sandbox.write("in/series", "1.patch\n");
+    link("in/1.patch");
+    let import = ["import", "in", "--base", "base"];
+    sandbox.run(&import).exits(2).says("1.patch is not a file");
+    fs_err::remove_file(sandbox.path("in/1.patch")).unwrap();
+    sandbox.write("in/1.patch", diff("f", "a\n", "b\n"));
+    sandbox.ok(&import);
+    fs_err::remove_file(sandbox.path("patches/1.patch")).unwrap();
+    link("patches/1.patch");
+    sandbox
+        .run(&["lock"])
+        .exits(2)
+        .says("1.patch is not a file");
+}
