@@ -41,12 +41,35 @@ pub struct Replayer<'a> {
     /// The base's come first, one for each path.
     versions: Vec<Version>,
     first_base_mark: Mark,
-    /// Each path's version after the last replay. The next one goes back only to where the two
-    /// differ, so a long chain is not replayed for each of its links.
+    /// Where the last replay ended. The next one goes back only to where the two differ, so a long
+    /// chain is not replayed for each of its links.
+    current: Position,
+    /// Where an earlier one ended, so that trying a link alone does not undo its chain.
+    spare: Position,
+}
+
+#[derive(Clone)]
+struct Position {
+    /// Each path's version.
     state: Vec<VersionId>,
     applied: FixedBitSet,
     /// The applied patches in order, each with the versions that it found.
     trail: Vec<(usize, Vec<VersionId>)>,
+}
+
+impl Position {
+    /// The first patch that only one of this and `wanted` has.
+    fn parting(&self, wanted: &FixedBitSet) -> usize {
+        let mut differing = self.applied.clone();
+        differing.symmetric_difference_with(wanted);
+        differing.minimum().unwrap_or(wanted.len())
+    }
+
+    /// How many patches must be taken off or applied, to have `wanted`.
+    fn distance(&self, wanted: &FixedBitSet) -> usize {
+        let parting = self.parting(wanted);
+        self.applied.count_ones(parting..) + wanted.count_ones(parting..)
+    }
 }
 
 impl<'a> Replayer<'a> {
@@ -69,10 +92,14 @@ impl<'a> Replayer<'a> {
             });
             next_mark += step.diff.added_lines().count() as Mark;
         }
-        let mut replayer = Self {
+        let start = Position {
             state: (0..slots.len() as VersionId).collect(),
             applied: FixedBitSet::with_capacity(members.len()),
             trail: Vec::new(),
+        };
+        let mut replayer = Self {
+            current: start.clone(),
+            spare: start,
             members,
             versions: Vec::new(),
             first_base_mark: next_mark,
@@ -97,14 +124,15 @@ impl<'a> Replayer<'a> {
     /// Whether `patch` and all of `under` land as they do in the whole series, with nothing else applied.
     pub fn holds(&mut self, mut under: FixedBitSet, patch: usize) -> bool {
         under.insert(patch);
-        self.applied.symmetric_difference_with(&under);
-        let parting = self.applied.minimum().unwrap_or(usize::MAX);
-        self.applied.symmetric_difference_with(&under);
-        while let Some((last, inputs)) = self.trail.pop_if(|(last, _)| *last >= parting) {
-            self.applied.remove(last);
-            self.members[last].put(&inputs, &mut self.state);
+        if self.spare.distance(&under) < self.current.distance(&under) {
+            std::mem::swap(&mut self.current, &mut self.spare);
         }
-        under.difference_with(&self.applied);
+        let (parting, current) = (self.current.parting(&under), &mut self.current);
+        while let Some((last, inputs)) = current.trail.pop_if(|(last, _)| *last >= parting) {
+            current.applied.remove(last);
+            self.members[last].put(&inputs, &mut current.state);
+        }
+        under.difference_with(&current.applied);
         under.ones().all(|patch| self.push(patch))
     }
 
@@ -140,7 +168,7 @@ impl<'a> Replayer<'a> {
     /// Applies one more patch, if it lands where it should.
     fn push(&mut self, patch: usize) -> bool {
         let slots = self.members[patch].paths.iter();
-        let inputs: Vec<_> = slots.map(|(_, slot)| self.state[*slot]).collect();
+        let inputs: Vec<_> = slots.map(|(_, slot)| self.current.state[*slot]).collect();
         if !self.members[patch].results.contains_key(&inputs) {
             let outputs = self.apply(patch, &inputs);
             self.members[patch].results.insert(inputs.clone(), outputs);
@@ -149,9 +177,9 @@ impl<'a> Replayer<'a> {
         let Some(outputs) = &member.results[&inputs] else {
             return false;
         };
-        member.put(outputs, &mut self.state);
-        self.applied.insert(patch);
-        self.trail.push((patch, inputs));
+        member.put(outputs, &mut self.current.state);
+        self.current.applied.insert(patch);
+        self.current.trail.push((patch, inputs));
         true
     }
 
