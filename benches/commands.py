@@ -7,11 +7,13 @@ which is N patches that each lean on the one before.
 
 import argparse
 import random
+import resource
 import shutil
 import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import tour
@@ -47,7 +49,13 @@ def multiplied(folder: Path, corpus: Path, factor: int) -> None:
     (patches / "series").write_text("\n".join(listed))
 
 
-def seconds(name: str) -> dict[str, float]:
+def processor_time() -> float:
+    """Of all children that have ended."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def seconds(name: str, clock: Callable[[], float]) -> dict[str, float]:
     """One tour of a set, from an empty cache."""
     with tempfile.TemporaryDirectory() as scratch:
         top, (source, _, number) = Path(scratch), name.partition(":")
@@ -59,15 +67,15 @@ def seconds(name: str) -> dict[str, float]:
         times = {}
         for step in tour.steps(top, top / "base", top / "patches"):
             step.prepare()
-            start = time.perf_counter()
+            start = clock()
             done = subprocess.run([LFPATCH, *step.arguments], cwd=top / "set", capture_output=True, check=False)
-            times[step.name] = time.perf_counter() - start
+            times[step.name] = clock() - start
             assert done.returncode == step.exit_code, f"{step.name}: {(done.stdout + done.stderr).decode()[-2000:]}"
         return times
 
 
-def report(sets: list[str], rounds: int) -> None:
-    columns = [[seconds(name) for _ in range(rounds)] for name in sets]
+def report(sets: list[str], rounds: int, clock: Callable[[], float]) -> None:
+    columns = [[seconds(name, clock) for _ in range(rounds)] for name in sets]
     print(f"| command | {' | '.join(Path(name).name for name in sets)} |\n| --- |{' --: |' * len(sets)}")
     for command in columns[0][0]:
         medians = (statistics.median(times[command] for times in column) for column in columns)
@@ -78,8 +86,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("set", nargs="+")
     parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--cpu", action="store_true", help="processor time, which other jobs disturb less")
     arguments = parser.parse_args()
-    report(arguments.set, arguments.rounds)
+    report(arguments.set, arguments.rounds, processor_time if arguments.cpu else time.perf_counter)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,12 @@
 #!/usr/bin/env python3
-"""Times the engine's commands on the CPU beside llama.cpp's, from start to end, on a small input and a large one.
+"""Times the engine's commands beside llama.cpp's, from start to end, on small inputs or large ones.
 
-Where llama.cpp's folder lacks the command, llama-bench runs as many tokens. It does less work, so that favours the peer.
+llama.cpp's folder must hold llama-completion, llama-perplexity and llama-server.
 """
 
 import argparse
 import contextlib
 import json
-import os
 import socket
 import subprocess
 import tempfile
@@ -15,68 +14,93 @@ import time
 import urllib.request
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from harness import ROOT, Rival, race, run
 
 SLOTS = 4
-CONTEXT = ["-c", "4096"]
-CHUNK = 256
 LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+# What each program is told of the device: ours, then llama.cpp's.
+DEVICES = {
+    "cpu": ("--device cpu", "-dev none -fit off --no-warmup"),
+    "gpu": ("--device gpu", "-ngl 999 -fa on -fit off --no-warmup"),
+}
+
+
+@dataclass
+class Size:
+    letters: int
+    reply: int
+    chunk: int
+    chunks: int
+    clients: int
+    context: int
+
+
+SIZES = {
+    "small": Size(letters=60, reply=20, chunk=128, chunks=1, clients=1, context=1024),
+    "medium": Size(letters=1500, reply=50, chunk=256, chunks=4, clients=SLOTS, context=4096),
+    "large": Size(letters=9000, reply=300, chunk=1024, chunks=12, clients=2 * SLOTS, context=20480),
+}
 
 
 class Rivals:
-    def __init__(self, llama: Path, engine: Path, model: Path, threads: int, rounds: int, scratch: Path) -> None:
-        self.llama, self.engine, self.rounds, self.scratch = llama, engine, rounds, scratch
-        self.shared = ["-m", str(model), "-t", str(threads)]
+    def __init__(self, args: argparse.Namespace, scratch: Path) -> None:
+        self.args, self.scratch = args, scratch
         self.text = "".join(path.read_text() for path in sorted((ROOT / "docs").glob("*.md")))
 
-    def ours(self, command: str, *arguments: str) -> list[str]:
-        return [str(self.engine), command, "--device", "cpu", *self.shared, *arguments]
+    def commands(self, ours: str, theirs: str, *options: object) -> list[list[str]]:
+        programs = f"{self.args.engine.name} {ours}".split(), theirs.split()
+        folders = self.args.engine.parent.resolve(), self.args.llama.resolve()
+        threads = ["-t", self.args.threads] if self.args.threads else []
+        shared = [str(word) for word in ("-m", self.args.model.resolve(), *threads, *options)]
+        return [
+            [str(folder / name), *own, *device.split(), *shared]
+            for folder, (name, *own), device in zip(folders, programs, DEVICES[self.args.device], strict=True)
+        ]
 
-    def theirs(self, program: str, *arguments: str) -> list[str]:
-        return [str(self.llama / program), "-dev", "none", *self.shared, *arguments]
-
-    def file(self, letters: int) -> str:
-        path = self.scratch / f"{letters}.txt"
+    def file(self, letters: int) -> Path:
+        path = self.scratch / "text.txt"
         path.write_text(self.text[:letters])
-        return str(path)
+        return path
 
-    def commands(self, title: str, ours: list[str], theirs: list[str], stand_in: str) -> None:
-        if not Path(theirs[0]).exists():
-            theirs = self.theirs("llama-bench", "-r", "1", "--no-warmup", *stand_in.split())
-        rivals = (Rival(Path(command[0]).name, partial(run, self.scratch, *command)) for command in (ours, theirs))
-        race(title, self.rounds, *rivals)
+    def race(self, title: str, commands: list[list[str]]) -> None:
+        rivals = (Rival(Path(command[0]).name, partial(run, self.scratch, *command)) for command in commands)
+        race(title, self.args.rounds, *rivals)
 
-    def run(self, title: str, letters: int, reply: int) -> None:
-        options = ["-f", self.file(letters), "-n", str(reply), "--ignore-eos", "--temp", "0", *CONTEXT]
-        prompt = len(json.loads(run(self.scratch, *self.ours("run", "--raw", "--print-tokens", *options))))
-        ours = self.ours("run", "--raw", *options)
-        theirs = self.theirs("llama-completion", "-no-cnv", "--no-warmup", *options)
-        self.commands(f"{title}, {prompt} + {reply} tokens", ours, theirs, f"-p 0 -n 0 -pg {prompt},{reply - 1}")
+    def load(self, size: Size) -> None:
+        self.race("load, and one token", self.completions(5, 1, size.context))
 
-    def perplexity(self, chunks: int) -> None:
-        options = ["-f", self.file(8 * CHUNK * (chunks + 1)), "-c", str(CHUNK), "--chunks", str(chunks)]
-        ours, theirs = self.ours("perplexity", *options), self.theirs("llama-perplexity", "--no-warmup", *options)
-        stand_in = f"-n 0 -p {','.join([str(CHUNK)] * chunks)}"
-        self.commands(f"perplexity, {chunks} of {CHUNK} tokens", ours, theirs, stand_in)
+    def completions(self, letters: int, reply: int, context: int) -> list[list[str]]:
+        options = "-f", self.file(letters), "-n", reply, "--ignore-eos", "--temp", 0, "-c", context
+        return self.commands("run --raw", "llama-completion -no-cnv", *options)
 
-    def serve(self, loads: list[tuple[int, int, int]]) -> None:
-        """Each load is a number of clients, the letters of their prompts and the tokens of their replies."""
-        options = ["--parallel", str(SLOTS), *CONTEXT]
-        commands = [self.ours("serve", *options), self.theirs("llama-server", *options)]
+    def run(self, size: Size) -> None:
+        title = f"run, {size.letters} letters + {size.reply} tokens"
+        self.race(title, self.completions(size.letters, size.reply, size.context))
+
+    def perplexity(self, size: Size) -> None:
+        options = "-f", self.file(6 * size.chunk * (size.chunks + 1)), "-c", size.chunk, "--chunks", size.chunks
+        title = f"perplexity, {size.chunks} of {size.chunk} tokens"
+        self.race(title, self.commands("perplexity", "llama-perplexity", *options))
+
+    def serve(self, size: Size) -> None:
+        """Both servers have loaded the model before the clock starts."""
+        prompts = [self.text[start * size.letters :][: size.letters] for start in range(size.clients)]
         with contextlib.ExitStack() as stack:
-            servers = {
-                Path(each[0]).name: stack.enter_context(server(each)) for each in commands if Path(each[0]).exists()
-            }
-            for clients, letters, reply in loads:
-                prompts = [self.text[start * letters :][:letters] for start in range(clients)]
-                rivals = (
-                    Rival(name, partial(together, partial(complete, url, reply), prompts))
-                    for name, url in servers.items()
+            rivals = []
+            for command in self.commands("serve", "llama-server -cram 0", "--parallel", SLOTS, "-c", size.context):
+                url = stack.enter_context(server(command))
+                complete(url, 2, "Warm up.")
+                rivals.append(
+                    Rival(Path(command[0]).name, partial(together, partial(complete, url, size.reply), prompts))
                 )
-                race(f"serve, {clients} of {letters} letters + {reply} tokens", self.rounds, *rivals)
+            race(f"serve, {size.clients} of {size.letters} letters + {size.reply} tokens", self.args.rounds, *rivals)
+
+
+JOBS = {"load": Rivals.load, "run": Rivals.run, "perplexity": Rivals.perplexity, "serve": Rivals.serve}
 
 
 @contextlib.contextmanager
@@ -119,21 +143,17 @@ def main() -> None:
     parser.add_argument("llama", type=Path, help="the folder with llama.cpp's programs")
     parser.add_argument("engine", type=Path)
     parser.add_argument("model", type=Path, help="a GGUF file with a tokenizer")
-    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--device", choices=DEVICES, default="cpu")
+    parser.add_argument("--sizes", choices=SIZES, nargs="+", default=["small", "medium"])
+    parser.add_argument("--jobs", choices=JOBS, nargs="+", default=list(JOBS))
+    parser.add_argument("--threads", type=int)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--load-only", action="store_true")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        paths = args.llama.resolve(), args.engine.resolve(), args.model.resolve()
-        rivals = Rivals(*paths, args.threads, args.rounds, Path(scratch))
-        rivals.run("load", 5, 1)
-        if args.load_only:
-            return
-        rivals.run("run", 60, 20)
-        rivals.run("run", 3000, 100)
-        rivals.perplexity(1)
-        rivals.perplexity(5)
-        rivals.serve([(1, 60, 20), (SLOTS, 700, 50)])
+        rivals = Rivals(args, Path(scratch))
+        for size in args.sizes:
+            for job in args.jobs:
+                JOBS[job](rivals, SIZES[size])
 
 
 if __name__ == "__main__":

@@ -59,8 +59,11 @@ def steps(top: Path, base: Path, series: Path) -> list[Step]:
         patch.write_bytes(b"A remark.\n" + patch.read_bytes())
 
     def move_upstream() -> None:
+        """Adds to files whose ends no patch changes, so that the one conflict is in tour.h."""
         for path in sorted(moved.rglob("*.c"))[:20]:
-            path.write_bytes(path.read_bytes() + b"\nint upstream;\n")
+            text, patched = path.read_bytes(), root / "build/tree" / path.relative_to(moved)
+            if patched.exists() and patched.read_bytes().endswith(text[-500:]):
+                path.write_bytes(text + b"\nint upstream;\n")
         (moved / "tour.h").write_text("int upstream();\n")
 
     def resolve() -> None:
