@@ -43,9 +43,7 @@ impl<const SIZE: usize, const SLICES: usize> Intake<SIZE, SLICES> {
             return;
         }
         let mut inputs = [[0.0; PARTS]; EARLIER + ROWS as usize];
-        for i in 0..EARLIER {
-            inputs[i] = self.earlier[i];
-        }
+        inputs[..EARLIER].copy_from_slice(&self.earlier);
         // All the loads go out before the first is waited for.
         let raw_gates = [*gates[0].at(0), *gates[1].at(0)];
         for_rows(count, |row| {
