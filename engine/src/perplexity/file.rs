@@ -14,7 +14,7 @@ const MAGIC: &[u8; 8] = b"_logits_";
 const HEADER_BYTES: usize = MAGIC.len() + 12;
 
 /// How far below the likeliest token, in nats, a record reaches.
-pub const RANGE: f32 = 16.0;
+const RANGE: f32 = 16.0;
 
 /// An f32 scale, an f32 minimum, and a u16 for each token, padded to an even count: `log p = minimum + scale · value`.
 pub struct Record<'a> {
@@ -41,7 +41,7 @@ impl Record<'_> {
         [0, 1].map(|i| f32::from_le_bytes(self.bytes.as_chunks().0[i]))
     }
 
-    pub fn log_probabilities(&self) -> Vec<f32> {
+    fn log_probabilities(&self) -> Vec<f32> {
         let [scale, minimum] = self.scale_and_minimum();
         let values = &self.bytes[8..].as_chunks().0[..self.vocabulary];
         values.iter().map(|&value| scale * f32::from(u16::from_le_bytes(value)) + minimum).collect()
@@ -51,13 +51,23 @@ impl Record<'_> {
     fn is_sound(&self) -> bool {
         let [scale, minimum] = self.scale_and_minimum();
         let top = minimum + scale * f32::from(u16::MAX);
-        minimum < 0.0 && scale >= 0.0 && (-(self.vocabulary as f32).ln() - 0.01..0.01).contains(&top)
+        minimum < 0.0
+            && (0.0..=1.01 * RANGE).contains(&(top - minimum))
+            && (-(self.vocabulary as f32).ln() - 0.01..0.01).contains(&top)
     }
+}
+
+/// One position of a file.
+pub(super) struct Distribution {
+    pub logarithms: Vec<f32>,
+    /// Zero where the file holds only its floor.
+    pub probabilities: Vec<f32>,
 }
 
 pub struct LogitFile {
     pub context: usize,
     pub tokens: Vec<Token>,
+    path: PathBuf,
     vocabulary: usize,
     bytes: Bytes,
 }
@@ -65,7 +75,11 @@ pub struct LogitFile {
 impl LogitFile {
     /// Opens a file for a model with this `vocabulary`.
     pub fn open(path: &Path, vocabulary: usize) -> Result<Self> {
-        let bytes = crate::gguf::map(path)?;
+        Self::parse(path, crate::gguf::map(path)?, vocabulary)
+    }
+
+    /// Reads `bytes`. The `path` is for messages.
+    pub fn parse(path: &Path, bytes: Bytes, vocabulary: usize) -> Result<Self> {
         let Some((counts, rest)) = bytes.strip_prefix(MAGIC).and_then(|rest| rest.split_first_chunk::<12>()) else {
             return Err(Error::file(path, "not a logit file"));
         };
@@ -83,14 +97,29 @@ impl LogitFile {
             return Err(Error::file(path, format_args!("{claim}: the file is truncated or corrupt")));
         }
         let tokens = rest.as_chunks().0[..chunks * context].iter().map(|&token| Token::from_le_bytes(token)).collect();
-        let file = Self { context, tokens, vocabulary, bytes };
+        let file = Self { context, tokens, path: path.into(), vocabulary, bytes };
         match (0..chunks * records).find(|&index| !file.record(index).is_sound()) {
-            Some(index) => Err(Error::file(path, format_args!("record {index} is corrupt"))),
+            Some(index) => Err(file.corrupt(index)),
             None => Ok(file),
         }
     }
 
-    pub(super) fn record(&self, index: usize) -> Record<'_> {
+    fn corrupt(&self, index: usize) -> Error {
+        Error::file(&self.path, format_args!("record {index} is corrupt"))
+    }
+
+    /// Refuses a record whose probabilities do not add up to one, which could lower the divergence.
+    pub(super) fn distribution(&self, index: usize) -> Result<Distribution> {
+        const ROUNDING: f64 = 1e-3;
+        let logarithms = self.record(index).log_probabilities();
+        let probabilities: Vec<_> = logarithms.iter().map(|&log| if log > -RANGE { log.exp() } else { 0.0 }).collect();
+        let total: f64 = probabilities.iter().copied().map(f64::from).sum();
+        let under_floor = self.vocabulary as f64 * f64::from(-RANGE).exp();
+        let whole = (1.0 - under_floor - ROUNDING..1.0 + ROUNDING).contains(&total);
+        whole.then_some(Distribution { logarithms, probabilities }).ok_or_else(|| self.corrupt(index))
+    }
+
+    fn record(&self, index: usize) -> Record<'_> {
         let size = Record::size(self.vocabulary);
         let bytes = &self.bytes[HEADER_BYTES + 4 * self.tokens.len() + index * size..][..size];
         Record { bytes, vocabulary: self.vocabulary }

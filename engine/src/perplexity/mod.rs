@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::Result;
 use crate::model::{Entry, Model, Token};
 use crate::sampling::{check_finite, likeliest};
-use file::Record;
+use file::{Distribution, Record};
 pub use file::{LogitFile, LogitWriter};
 
 /// What to do with the logits besides scoring them.
@@ -68,8 +68,9 @@ pub fn measure(model: &mut Model, tokens: &[Token], begin: Option<Token>, mut ba
             let logits = model.evaluate(&[Entry { slot: 0, tokens, outputs }])?;
             check_finite(logits)?;
             let rows = logits.par_chunks(vocabulary).zip(&chunk[end + 1 - outputs..]).enumerate();
-            let batch: Vec<_> =
-                rows.map(|(row, (logits, &next))| score(logits, next, &base, scores.len() + row)).collect();
+            let batch: Vec<_> = rows
+                .map(|(row, (logits, &next))| score(logits, next, &base, scores.len() + row))
+                .collect::<Result<_>>()?;
             for mut score in batch {
                 if let Base::Save(writer) = &mut base {
                     writer.write(&std::mem::take(&mut score.record))?;
@@ -89,20 +90,19 @@ pub fn measure(model: &mut Model, tokens: &[Token], begin: Option<Token>, mut ba
 }
 
 /// Scores the `index`-th position, at which `next` is the true token.
-fn score(logits: &[f32], next: Token, base: &Base, index: usize) -> Score {
+fn score(logits: &[f32], next: Token, base: &Base, index: usize) -> Result<Score> {
     let (best, top) = likeliest(logits, 1)[0];
     let total: f64 = logits.iter().map(|logit| f64::from((logit - top).exp())).sum();
     let shift = f64::from(top) + total.ln();
     let score = Score { surprise: shift - f64::from(logits[next as usize]), ..Score::default() };
-    match base {
+    Ok(match base {
         Base::None => score,
         Base::Save(_) => Score { record: Record::encode(logits, top, shift), ..score },
         Base::Compare(file) => {
-            let base = file.record(index).log_probabilities();
-            // Below this the file holds only its floor.
-            let pairs = base.iter().zip(logits).filter(|&(&base, _)| base > -file::RANGE);
-            let terms =
-                pairs.map(|(&base, &logit)| f64::from(base.exp()) * (f64::from(base) - f64::from(logit) + shift));
+            let Distribution { logarithms: base, probabilities } = file.distribution(index)?;
+            let terms = probabilities.iter().zip(&base).zip(logits).map(|((&probability, &base), &logit)| {
+                f64::from(probability) * (f64::from(base) - f64::from(logit) + shift)
+            });
             Score {
                 base_surprise: -f64::from(base[next as usize]),
                 divergence: terms.sum(),
@@ -110,5 +110,5 @@ fn score(logits: &[f32], next: Token, base: &Base, index: usize) -> Score {
                 ..score
             }
         }
-    }
+    })
 }

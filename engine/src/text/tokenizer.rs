@@ -1,6 +1,9 @@
 //! The byte-level BPE tokenizer that a GGUF file describes.
 
-use serde_json::{Value, json};
+use std::fmt::Display;
+
+use serde::{Serialize, Serializer};
+use serde_json::{Map, Value, json};
 use tokenizers::EncodeOptions;
 
 use super::{THINK_END, THINK_START};
@@ -161,21 +164,48 @@ impl Splitting {
 }
 
 fn encoder(gguf: &Gguf, texts: &[&str], kinds: &[usize], splitting: &Splitting) -> Result<tokenizers::Tokenizer> {
+    let corrupt = |problem: &dyn Display| gguf.error(format_args!("its tokenizer is corrupt: {problem}"));
     let merges: Vec<&str> = gguf.list("tokenizer.ggml.merges")?.unwrap_or_default();
-    let vocabulary: serde_json::Map<_, _> = (0..).zip(texts).map(|(id, &text)| (text.into(), json!(id))).collect();
+    let merges = merges.iter().map(|merge| merge.split_once(' ')).collect::<Option<_>>();
+    let merges = merges.ok_or_else(|| corrupt(&"a merge is not two tokens"))?;
     let added = (0..texts.len()).filter(|&id| matches!(kinds[id], UNKNOWN | CONTROL | USER_DEFINED)).map(|id| {
         json!({
             "id": id, "content": texts[id], "special": kinds[id] != USER_DEFINED,
             "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
         })
     });
-    let mut description = json!({
+    let settings = json!({
         "version": "1.0",
         "added_tokens": added.collect::<Vec<_>>(),
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": splitting.steps},
-        "model": {"type": "BPE", "merges": merges, "ignore_merges": splitting.is_llama3},
+        "model": {"type": "BPE", "ignore_merges": splitting.is_llama3},
     });
-    description["model"]["vocab"] = vocabulary.into();
-    let encoder = tokenizers::from_str(&description.to_string());
-    encoder.map_err(|error| gguf.error(format_args!("its tokenizer is corrupt: {error}")))
+    let read = || -> tokenizers::Result<_> {
+        let mut settings: Map<_, _> = serde_json::from_str(&tokenizers::canonicalize_str(&settings.to_string())?)?;
+        let model = Bpe { settings: settings.remove("model"), vocab: texts, merges };
+        tokenizers::from_json(&serde_json::to_string(&Description { settings, model })?)
+    };
+    read().map_err(|error| corrupt(&error))
+}
+
+/// A `tokenizer.json` in the library's current format. Converting one from the older format copies every token
+/// several times, so only the settings go that way. It needs the tokens only for a step after `ByteLevel`.
+#[derive(Serialize)]
+struct Description<'a> {
+    #[serde(flatten)]
+    settings: Map<String, Value>,
+    model: Bpe<'a>,
+}
+
+#[derive(Serialize)]
+struct Bpe<'a> {
+    #[serde(flatten)]
+    settings: Option<Value>,
+    #[serde(serialize_with = "ids_by_text")]
+    vocab: &'a [&'a str],
+    merges: Vec<(&'a str, &'a str)>,
+}
+
+fn ids_by_text<S: Serializer>(texts: &[&str], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(texts.iter().zip(0_u32..))
 }

@@ -1,20 +1,12 @@
 //! Damaged and unsupported files give errors that name the cause.
 
+mod targets;
+
+use lf_engine::Error;
 use lf_engine::model::{Entry, Model};
-use lf_engine::sampling::check_finite;
-use lf_engine::text::{ChatTemplate, Message, Tokenizer};
-use lf_engine::{Error, Result};
 
-use crate::common::{altered, cpu, gguf, model_bytes, options, parse};
-
-/// All that a chat does with a file.
-fn chat(bytes: Vec<u8>) -> Result<()> {
-    let gguf = parse(bytes)?;
-    let mut model = Model::load(&gguf, cpu()?, options(1, 64))?;
-    let tokenizer = Tokenizer::read(&gguf)?;
-    let prompt = ChatTemplate::read(&gguf, &tokenizer)?.render(&[Message::new("user", "Hi")], Default::default())?;
-    check_finite(model.feed(0, &tokenizer.encode(&prompt)?)?)
-}
+use crate::common::{altered, cpu, data, gguf, model_bytes, options};
+use targets::{TARGETS, chat, compare};
 
 #[track_caller]
 fn refused(bytes: Vec<u8>, cause: &str) {
@@ -65,20 +57,30 @@ fn weights_that_are_not_numbers_give_no_reply() {
 }
 
 #[test]
-fn random_damage_to_the_header_never_panics() {
+fn random_damage_is_refused_or_harmless() {
+    const TRIES: usize = 600;
     let mut random = fastrand::Rng::with_seed(5);
-    let mut refusals = 0;
-    for name in ["llama", "qwen35"] {
-        let (bytes, header) = (model_bytes(name), header_len(name));
-        for _ in 0..600 {
-            let mut bytes = bytes.clone();
-            // The vocabulary fills the middle; the sizes and the tensors' entries are at the ends.
-            let at = [random.usize(..1200), header - random.usize(..2000), random.usize(..header)][random.usize(..3)];
+    for target in &TARGETS {
+        let (seeds, mut refusals) = ((target.seeds)(), 0);
+        assert!(seeds.iter().all(|seed| (target.check)(seed)), "{}", target.name);
+        for mut bytes in seeds.into_iter().cycle().take(TRIES) {
+            // Sizes and entries are at the ends; the vocabulary or the logits fill the middle.
+            let len = bytes.len();
+            let at = [random.usize(..1200), len - random.usize(1..2000), random.usize(..len)][random.usize(..3)];
             bytes[at] = [0, 1, 0x7f, 0xff, random.u8(..)][random.usize(..5)];
-            refusals += usize::from(chat(bytes).is_err());
+            refusals += usize::from(!(target.check)(&bytes));
         }
+        assert!(refusals > TRIES / 10, "{}: only {refusals} were refused", target.name);
     }
-    assert!(refusals > 600, "only {refusals} were refused");
+}
+
+#[test]
+fn a_logit_record_must_add_up_to_one() {
+    for byte in [0, 0xff] {
+        let mut bytes = std::fs::read(data("llama.kld")).unwrap();
+        bytes.last_chunk_mut::<512>().unwrap().fill(byte);
+        assert!(compare(&bytes).unwrap_err().to_string().contains("is corrupt"));
+    }
 }
 
 #[test]
