@@ -16,8 +16,9 @@ pub struct Header {
     pub body: String,
 }
 
-/// Whether `line` opens a mail in a mailbox: `From`, a sender and a date.
-pub fn starts_mail(line: &[u8]) -> bool {
+/// Whether the first line of `text` opens a mail in a mailbox: `From`, a sender and a date.
+pub fn starts_mail(text: &[u8]) -> bool {
+    let line = text.lines().next().unwrap_or_default();
     let Some(rest) = line.strip_prefix(b"From ") else {
         return false;
     };

@@ -2,6 +2,7 @@
 
 mod targets;
 
+use lfpatch::patch::header::starts_mail;
 use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use targets::TARGETS;
@@ -24,5 +25,13 @@ fn damaged_patches_and_series_are_refused_or_read_right() {
         }
         let both = (TRIES / 20..TRIES * 19 / 20).contains(&accepted);
         assert!(both, "{}: {accepted} were accepted", target.name);
+    }
+}
+
+#[test]
+fn the_date_that_starts_a_mail_ends_with_its_line() {
+    for ending in ["", "\n", "\r\n", "\nSubject: at 12:00:00 today\n"] {
+        let starts = |time| starts_mail(format!("From 0 Mon Sep 17 {time}{ending}").as_bytes());
+        assert!(starts("00:00:00") && !starts("00:00:0") && !starts("00:00:"));
     }
 }
