@@ -140,7 +140,7 @@ def one_edit(corpus: Corpus, rounds: int, option: str = "--out") -> None:
     run(quilted, "quilt", "--quiltrc=-", "push", "-aq")
     corpus.lfpatch("apply", option, out)
     patch, original = corpus.patches[0], corpus.patches[0].read_bytes()
-    edits = iter(range(2 * rounds))
+    edits = iter(range(3 * rounds))
     stamps: dict[Path, tuple[int, bytes]] = {}
 
     def edit() -> None:
@@ -167,7 +167,8 @@ def one_edit(corpus: Corpus, rounds: int, option: str = "--out") -> None:
 
     stamps.update(snapshot())
     ours = Rival("lock and apply", lambda: (corpus.lfpatch("lock"), corpus.lfpatch("apply", option, out)), edit, verify)
-    race(f"{corpus.name}, one patch edited, {option}", rounds, ours, Rival("quilt pop and push", quilt, edit))
+    unlocked = Rival("apply --unlocked", lambda: corpus.lfpatch("apply", "--unlocked", option, out), edit, verify)
+    race(f"{corpus.name}, one patch edited, {option}", rounds, ours, unlocked, Rival("quilt pop and push", quilt, edit))
     print("  only the changed file got a new mtime")
 
 
