@@ -2,7 +2,7 @@
 
 use core::marker::PhantomData;
 
-use crate::intrinsics::{computed, global, load_vector, store_vector};
+use crate::intrinsics::{global, load_vector, store_vector};
 
 /// The address of some `T`s on the device, as a kernel argument.
 #[derive(Debug)]
@@ -35,11 +35,6 @@ impl<T> Ptr<T> {
     /// The address `count` elements further on.
     pub fn skip(self, count: usize) -> Self {
         Self::new(self.0 + (count * size_of::<T>()) as u64)
-    }
-
-    /// The same address, worked out here and no later.
-    pub(crate) fn computed(self) -> Self {
-        Self::new(computed(self.0))
     }
 
     pub(crate) unsafe fn at(self, index: usize) -> *mut T {

@@ -54,15 +54,6 @@ impl Operand {
     }
 
     pub(crate) unsafe fn at(self, row: usize, column: usize) -> *mut u16 {
-        self.values.at(self.index(row, column))
-    }
-
-    /// An even column and the next, which are neighbours in every layout.
-    pub(crate) fn pair(self, row: usize, column: usize) -> Ptr<u32> {
-        self.values.skip(self.index(row, column)).cast()
-    }
-
-    fn index(self, row: usize, column: usize) -> usize {
         let (row, column, line) = (row as u32, column as u32, CHUNK_COLUMNS as u32);
         let wide =
             (column / line * self.stride) as usize * CHUNK_COLUMNS + swizzled(row as usize, (column % line) as usize);
@@ -70,7 +61,7 @@ impl Operand {
         let by_lane = (column & !30) | (column & 6) << 2 | (column & 24) >> 2;
         let narrow =
             row.wrapping_mul(self.stride).wrapping_add(if layout() == Layout::Nvidia { by_lane } else { column });
-        if self.rows() > NARROW_ROWS { wide } else { narrow as usize }
+        self.values.at(if self.rows() > NARROW_ROWS { wide } else { narrow as usize })
     }
 
     /// A wide operand's lines of `chunk`, from `first_row` on.

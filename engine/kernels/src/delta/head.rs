@@ -1,14 +1,14 @@
 //! One value head of one span: where its state lies, and what happens to a row before and after the recurrence.
 //!
-//! Unless a function names a channel, each of a row's `SIZE / 4` neighbouring lanes takes four.
+//! Each of a row's `SIZE / 4` neighbouring lanes takes four channels.
 
 use core::f32::consts::LOG2_E;
 use core::hint::select_unpredictable;
 
 use crate::Ptr;
 use crate::attention::Span;
-use crate::intrinsics::{computed, exp2, fma, pack_halves, reciprocal, rsqrt, shuffle_xor, sigmoid, thread};
-use crate::memory::load_floats;
+use crate::intrinsics::{exp2, fma, prefetch, reciprocal, rsqrt, shuffle_xor, sigmoid, thread};
+use crate::memory::{load_floats, store_floats};
 use crate::operand::Operand;
 use crate::registers::registers;
 
@@ -54,6 +54,8 @@ pub struct DeltaArgs {
     pub gate: Ptr<f32>,
     pub gain: Ptr<f32>,
     pub scratch: Ptr<f32>,
+    /// A counter for each value head of each span.
+    pub arrivals: Ptr<u32>,
     pub rings: Rings,
     pub output: Operand,
     pub key_heads: u32,
@@ -92,18 +94,6 @@ impl<'a, const SIZE: usize> Head<'a, SIZE> {
         thread() % (SIZE / 4) * 4
     }
 
-    pub fn planes(self) -> u32 {
-        self.args.rings.planes
-    }
-
-    pub fn epsilon(self) -> f32 {
-        self.args.epsilon
-    }
-
-    pub fn decays_per_channel(self) -> bool {
-        self.args.per_channel != 0
-    }
-
     /// Which plane has the state after `rows` rows. Before position 0 it holds anything.
     pub fn plane_after(self, rows: u32) -> u32 {
         wrap(self.position + rows, self.args.rings.planes)
@@ -111,6 +101,13 @@ impl<'a, const SIZE: usize> Head<'a, SIZE> {
 
     pub unsafe fn plane(self, plane: u32) -> *mut f32 {
         self.rings.at(plane as usize * SIZE * SIZE)
+    }
+
+    /// Hints at `count` lines of a plane, and at the ring of inputs.
+    pub unsafe fn prefetch(self, plane: *const f32, first_line: usize, count: usize) {
+        const FLOAT: usize = size_of::<f32>();
+        prefetch(plane.add(first_line * SIZE).cast(), count * SIZE * FLOAT);
+        prefetch(self.remembered(0, 0).at(0).cast(), self.args.rings.history as usize * PARTS * SIZE * FLOAT);
     }
 
     /// Where a part starts among the convolution's channels.
@@ -131,67 +128,49 @@ impl<'a, const SIZE: usize> Head<'a, SIZE> {
         self.rings.skip((self.args.rings.planes as usize * SIZE + ring_row as usize * PARTS + part) * SIZE)
     }
 
-    /// The convolution's channels.
-    pub fn width(self) -> u32 {
-        (2 * self.args.key_heads + self.args.value_heads) * SIZE as u32
-    }
-
-    /// A part of the convolution's input, in the batch.
-    pub fn fresh(self, row: u32, part: usize) -> Ptr<f32> {
-        self.args.mixed.skip(self.batch_row(row) * self.width() as usize + self.column(part))
-    }
-
-    /// The same, `back` positions before `row`. It has no branch, so that many loads go out together.
-    fn earlier(self, row: u32, back: u32, part: usize) -> Ptr<f32> {
+    /// The convolution's input, `back` positions before `row`. It has no branch, so that many loads go out together.
+    pub unsafe fn input(self, row: u32, back: u32, part: usize) -> Four {
+        let width = (2 * self.args.key_heads + self.args.value_heads) as usize * SIZE;
+        let in_batch = self.args.mixed.skip(self.batch_row(row.saturating_sub(back)) * width + self.column(part));
         let ring_row = self.oldest_input + row + (TAPS as u32 - 1 - back);
         let in_ring = self.remembered(ring_row.min(ring_row.wrapping_sub(self.args.rings.history)), part);
-        select_unpredictable(row < back, in_ring, self.fresh(row.saturating_sub(back), part))
-    }
-
-    /// The convolution's input, `back` positions before `row`.
-    pub unsafe fn input(self, row: u32, back: u32, part: usize) -> Four {
-        let values = load_floats(self.earlier(row, back, part).at(Self::channel()));
+        let values = load_floats(select_unpredictable(row < back, in_ring, in_batch).at(Self::channel()));
         registers(|i| if self.position + row < back { 0.0 } else { values[i] })
     }
 
-    pub unsafe fn channel_input(self, row: u32, back: u32, part: usize, channel: usize) -> f32 {
-        let value = *self.earlier(row, back, part).at(channel);
-        if self.position + row < back { 0.0 } else { value }
+    /// The inputs that `row` convolves, oldest first.
+    pub unsafe fn window(self, row: u32, part: usize) -> [Four; TAPS] {
+        registers(|tap| self.input(row, (TAPS - 1 - tap) as u32, part))
     }
 
-    /// Where this lane keeps a row's inputs for later spans, a part after another. It is null unless the row is among the last.
-    pub fn place_in_ring(self, row: u32) -> Ptr<f32> {
-        let place = self.remembered(wrap(self.position + row, self.args.rings.history), 0).skip(Self::channel());
-        select_unpredictable((row < self.rows) & (row + self.args.rings.history >= self.rows), place, Ptr::NULL)
+    /// Keeps a row's inputs for later spans, if it is among the last.
+    pub unsafe fn remember(self, row: u32, inputs: [Four; PARTS]) {
+        if row < self.rows && row + self.args.rings.history >= self.rows {
+            let ring_row = wrap(self.position + row, self.args.rings.history);
+            for part in 0..PARTS {
+                store_floats(self.remembered(ring_row, part).at(Self::channel()), inputs[part]);
+            }
+        }
     }
 
     pub unsafe fn taps(self, part: usize) -> [[f32; TAPS]; 4] {
-        registers(|i| self.channel_taps(part, Self::channel() + i))
-    }
-
-    pub unsafe fn channel_taps(self, part: usize, channel: usize) -> [f32; TAPS] {
-        load_floats(self.args.taps.at(TAPS * (self.column(part) + channel)))
+        registers(|i| load_floats(self.args.taps.at(TAPS * (self.column(part) + Self::channel() + i))))
     }
 
     /// A part as the recurrence takes it, though queries keep a length of 1. The whole warp must call this together.
     pub fn convolve(self, part: usize, taps: [[f32; TAPS]; 4], window: [Four; TAPS]) -> Four {
         let values = registers(|i| silu(dot(taps[i], registers(|tap| window[tap][i]))));
-        let scale = if part == VALUE { 1.0 } else { rsqrt(self.squares_for_norm(values)) };
+        let scale = if part == VALUE { 1.0 } else { rsqrt(Self::squares(values) + self.args.epsilon) };
         registers(|i| values[i] * scale)
     }
 
     fn squares(values: Four) -> f32 {
-        sums_over(SIZE / 4, [dot(values, values)])[0]
-    }
-
-    /// The square of what a query or a key is divided by. The whole warp must call this together.
-    pub fn squares_for_norm(self, values: Four) -> f32 {
-        Self::squares(values) + self.args.epsilon
+        sum_over(SIZE / 4, dot(values, values))
     }
 
     /// It reads only weights.
     pub unsafe fn decay(self, key_channel: usize) -> Decay {
-        let (count, channel) = if self.decays_per_channel() { (SIZE, key_channel) } else { (1, 0) };
+        let (count, channel) = if self.args.per_channel != 0 { (SIZE, key_channel) } else { (1, 0) };
         Decay {
             first: self.args.decay.skip(self.cell(0) * count + channel),
             stride: self.args.value_heads as usize * count,
@@ -200,58 +179,34 @@ impl<'a, const SIZE: usize> Head<'a, SIZE> {
         }
     }
 
-    /// The strength, before its sigmoid.
-    pub fn strength_input(self, row: u32) -> Ptr<f32> {
-        self.args.strength.skip(self.cell(row))
+    pub unsafe fn strength(self, row: u32) -> f32 {
+        sigmoid(*self.args.strength.at(self.cell(row)))
+    }
+
+    /// Where the stepwise kernel keeps a row's output until it is normalized.
+    pub unsafe fn raw_output(self, row: u32) -> *mut f32 {
+        self.args.scratch.at(self.cell(row) * SIZE)
     }
 
     pub unsafe fn gain(self) -> Four {
         load_floats(self.args.gain.at(Self::channel()))
     }
 
-    pub unsafe fn gate(self, row: u32) -> Four {
-        load_floats(self.args.gate.at(self.cell(row) * SIZE + Self::channel()))
+    /// What [`Self::finish`] multiplies the normalized output by.
+    pub unsafe fn gate(self, row: u32, gain: Four) -> Four {
+        let gate = load_floats(self.args.gate.at(self.cell(row) * SIZE + Self::channel()));
+        registers(|i| gain[i] * silu(gate[i]))
     }
 
-    /// `query_squares` is from [`Self::squares_for_norm`], or 1 if the query was normalized.
-    pub fn outlet(self, row: u32, gate: Four, gain: Four, query_squares: f32) -> Outlet<SIZE> {
-        let column = self.index * SIZE + Self::channel();
-        Outlet {
-            pairs: registers(|pair| self.args.output.pair(self.batch_row(row), column + 2 * pair)),
-            factors: registers(|i| gain[i] * silu(gate[i])),
-            // The query's factor of 1 / sqrt(SIZE · query_squares) is taken into the norm.
-            epsilon: self.args.epsilon * SIZE as f32 * query_squares,
-        }
-    }
-}
-
-/// Where a row's output goes, and all that it is scaled by.
-#[derive(Clone, Copy)]
-pub struct Outlet<const SIZE: usize> {
-    pairs: [Ptr<u32>; 2],
-    factors: Four,
-    epsilon: f32,
-}
-
-impl<const SIZE: usize> Outlet<SIZE> {
-    pub const NONE: Self = Self { pairs: [Ptr::NULL; 2], factors: [0.0; 4], epsilon: 0.0 };
-
-    pub fn computed(self) -> Self {
-        let float = |value: f32| f32::from_bits(computed(value.to_bits().into()) as u32);
-        Self {
-            pairs: registers(|pair| self.pairs[pair].computed()),
-            factors: registers(|i| float(self.factors[i])),
-            epsilon: float(self.epsilon),
-        }
-    }
-
-    /// Normalizes the output, and stores it if it is `wanted`. The whole warp must call this together.
-    pub unsafe fn finish(self, output: Four, wanted: bool) {
-        let scale = rsqrt(fma(Head::<SIZE>::squares(output), 1.0 / SIZE as f32, self.epsilon));
-        let value = |i: usize| output[i] * self.factors[i] * scale;
-        if wanted {
-            for pair in 0..2 {
-                *self.pairs[pair].at(0) = pack_halves(value(2 * pair), value(2 * pair + 1));
+    /// Stores the output of `row`, if that is before `end`. The whole warp must call this together.
+    pub unsafe fn finish(self, row: u32, end: u32, output: Four, gate: Four) {
+        // The query's factor of 1 / sqrt(SIZE) is taken into the norm.
+        let size = SIZE as f32;
+        let scale = rsqrt(fma(Self::squares(output), 1.0 / size, self.args.epsilon * size));
+        if row < end {
+            for i in 0..4 {
+                let column = self.index * SIZE + Self::channel() + i;
+                self.args.output.store(self.batch_row(row), column, output[i] * scale * gate[i]);
             }
         }
     }
@@ -269,15 +224,7 @@ pub struct Decay {
 impl Decay {
     /// The share of the state that `row` keeps.
     pub unsafe fn at(self, row: u32) -> f32 {
-        self.of(*self.input(row).at(0))
-    }
-
-    pub fn input(self, row: u32) -> Ptr<f32> {
-        self.first.skip(row as usize * self.stride)
-    }
-
-    pub fn of(self, input: f32) -> f32 {
-        exp2(self.rate * softplus(input + self.bias))
+        exp2(self.rate * softplus(*self.first.at(row as usize * self.stride) + self.bias))
     }
 }
 
@@ -290,15 +237,15 @@ pub fn dot(a: Four, b: Four) -> f32 {
     fma(a[3], b[3], fma(a[2], b[2], fma(a[1], b[1], a[0] * b[0])))
 }
 
-/// Each value's sum over each aligned group of `lanes`, which is known at compile time.
-pub fn sums_over<const N: usize>(lanes: usize, mut values: [f32; N]) -> [f32; N] {
+/// The sum over each aligned group of `lanes`, which is known at compile time.
+pub fn sum_over(lanes: usize, mut value: f32) -> f32 {
     for bit in 0..lanes.ilog2() {
-        values = registers(|i| values[i] + shuffle_xor(values[i], 1 << bit));
+        value += shuffle_xor(value, 1 << bit);
     }
-    values
+    value
 }
 
-pub fn silu(value: f32) -> f32 {
+fn silu(value: f32) -> f32 {
     value * sigmoid(value)
 }
 

@@ -1,172 +1,252 @@
 //! The whole op in f32, a row at a time, with the state in registers. A row's result is the same in any batch.
 //!
 //! Block (x, y, z) takes slice x of the value channels of value head y of span z, from the first row that did not go in
-//! chunks. A head's slices form a cluster. In each round, every slice convolves [`ROWS`] rows and steps through them, and
-//! then each row is finished by `SIZE / 4` lanes of one slice. How a head is sliced does not change any sum.
-//!
-//! Spans have slots of their own, inside the rings. No other op of the batch has this state, so it is read while the
-//! inputs are still being made.
+//! chunks. It has two threads for each channel of a head. It prepares [`ROWS`] rows side by side, and steps through
+//! them. The outputs go to the scratch memory, in rows of the op's width, and a head's last block to arrive finishes
+//! them. Spans have slots of their own, inside the rings.
 
-use super::board::{self, Board, DECAYS, Gates, Pair, ROWS};
-use super::head::{DeltaArgs, Four, Head, KEY, Outlet, PARTS, QUERY, VALUE, sums_over};
-use super::intake::Intake;
-use super::share::{COLUMNS, Share, lanes};
-use super::snapshots::Snapshots;
-use crate::Ptr;
-use crate::intrinsics::{barrier, block, fma, rsqrt, start_next, thread, wait_for_inputs};
+use super::head::{Decay, DeltaArgs, Four, Head, KEY, PARTS, QUERY, VALUE, dot, sum_over};
+use crate::intrinsics::{arrive, barrier, block, fma, shared, start_next, thread, wait_for_inputs};
 use crate::memory::{load_floats, store_floats};
 use crate::registers::registers;
 use crate::warp::{WARP, warp};
 
-/// The blocks that share a head of 128, where blocks can form clusters.
-pub const CLUSTER: usize = 4;
+const ROWS: u32 = 8;
+/// The groups of lanes in a block. Each has value channels of its own, and spreads the key channels over its lanes.
+const GROUPS: usize = 16;
+/// The vectors of key channels in a lane.
+const VECTORS: usize = 2;
 
-kernel!(STEPWISE_16: DeltaArgs, 32 x 1 = stepwise::<16, 1>);
-kernel!(STEPWISE_32: DeltaArgs, 64 x 1 = stepwise::<32, 1>);
-kernel!(STEPWISE_64: DeltaArgs, 128 x 1 = stepwise::<64, 1>);
-kernel!(STEPWISE_128: DeltaArgs, 512 x 1 = stepwise::<128, 1>);
-#[cfg(any(gpu = "sm_90", not(on_gpu)))]
-kernel!(STEPWISE_SLICED: DeltaArgs, 128 x 4 = stepwise::<128, CLUSTER>);
+/// A row's lines in shared memory, after its parts. Its output is still spread over the lanes of each group.
+const DECAY: usize = PARTS;
+const STRENGTH: usize = PARTS + 1;
+const OUTPUT: usize = PARTS + 2;
+/// The output takes up to four lines. The taps follow the last row.
+const LINES: usize = OUTPUT + 4;
+
+kernel!(STEPWISE_16: DeltaArgs, 32 x 1 = stepwise::<16, { columns(16) }>);
+kernel!(STEPWISE_32: DeltaArgs, 64 x 1 = stepwise::<32, { columns(32) }>);
+kernel!(STEPWISE_64: DeltaArgs, 128 x 1 = stepwise::<64, { columns(64) }>);
+kernel!(STEPWISE_128: DeltaArgs, 256 x 2 = stepwise::<128, { columns(128) }>);
 
 /// The kernel for a head size, if there is one.
 #[cfg(not(on_gpu))]
-pub fn kernel(head_size: usize, slices: usize) -> Option<crate::Kernel<DeltaArgs>> {
-    match (head_size, slices) {
-        (16, 1) => Some(STEPWISE_16),
-        (32, 1) => Some(STEPWISE_32),
-        (64, 1) => Some(STEPWISE_64),
-        (128, 1) => Some(STEPWISE_128),
-        (128, CLUSTER) => Some(STEPWISE_SLICED),
+pub fn kernel(head_size: usize) -> Option<crate::Kernel<DeltaArgs>> {
+    match head_size {
+        16 => Some(STEPWISE_16),
+        32 => Some(STEPWISE_32),
+        64 => Some(STEPWISE_64),
+        128 => Some(STEPWISE_128),
         _ => None,
     }
 }
 
-pub fn threads(head_size: usize, slices: usize) -> usize {
-    head_size / slices / COLUMNS * lanes(head_size)
+/// A group's value channels.
+const fn columns(head_size: usize) -> usize {
+    if head_size > GROUPS { 2 } else { 1 }
 }
 
-pub use board::shared_bytes;
-
-/// Up to [`ROWS`] rows of a span.
-#[derive(Clone, Copy)]
-struct Round {
-    index: u32,
-    first: u32,
-    count: u32,
+/// The blocks that share a head.
+pub fn slices(head_size: usize) -> usize {
+    head_size / (GROUPS * columns(head_size))
 }
 
-unsafe fn stepwise<const SIZE: usize, const SLICES: usize>(args: &DeltaArgs) {
+pub fn shared_bytes(head_size: usize) -> usize {
+    (ROWS as usize * LINES + 4 * PARTS) * head_size * size_of::<f32>()
+}
+
+unsafe fn line<const SIZE: usize>(row: u32, which: usize) -> *mut f32 {
+    shared().cast::<f32>().add((row as usize * LINES + which) * SIZE)
+}
+
+/// This lane's channels of a line.
+unsafe fn own<const SIZE: usize>(row: u32, which: usize) -> *mut f32 {
+    line::<SIZE>(row, which).add(Head::<SIZE>::channel())
+}
+
+/// Which of the rows that lie side by side is `thread`'s.
+fn row_of<const SIZE: usize>(thread: usize) -> u32 {
+    (thread / (SIZE / 4)) as u32
+}
+
+unsafe fn stepwise<const SIZE: usize, const COLUMNS: usize>(args: &DeltaArgs) {
     start_next();
     let [_, value_head, span] = block();
     let head = Head::<SIZE>::new(args, span, value_head);
-    let start = super::chunked::rows(args, SIZE, head.rows);
-    if start > 0 {
-        wait_for_inputs();
+    let (start, rows) = (super::chunked::rows(args, SIZE, head.rows), head.rows);
+    let (own_row, warp_row) = (row_of::<SIZE>(thread()), row_of::<SIZE>(warp() * WARP));
+    let mut state = Share::<SIZE, COLUMNS>([[[0.0; 4]; VECTORS]; COLUMNS]);
+    let (planes, mut plane) = (args.rings.planes, head.plane_after(start));
+    if thread() == 0 {
+        head.prefetch(head.plane(plane), Share::<SIZE, COLUMNS>::value_channel(0), GROUPS * COLUMNS);
     }
-    let (mut intake, gain) = (Intake::<SIZE, SLICES>::new(head, start), head.gain());
-    let (mut snapshots, mut state) = Snapshots::restore::<SIZE, SLICES>(head, start);
-    Board::<SIZE, SLICES>::open();
-
-    let mut round = Round { index: 0, first: start, count: (head.rows - start).min(ROWS) };
-    loop {
-        intake.take(head, round.first, round.count);
-        let ending = Ending::<SIZE, SLICES>::new(head, round);
-        barrier();
-        state = steps(head, round, state, &mut snapshots);
-        ending.finish(head, round, gain);
-        let first = round.first + round.count;
-        if first == head.rows {
-            return;
+    let (decays, gain) = (registers(|i| head.decay(Head::<SIZE>::channel() + i)), head.gain());
+    if own_row < PARTS as u32 {
+        let taps = head.taps(own_row as usize);
+        for i in 0..4 {
+            store_floats(own::<SIZE>(ROWS, 4 * own_row as usize + i), taps[i]);
         }
-        round = Round { index: round.index + 1, first, count: (head.rows - first).min(ROWS) };
+    }
+    barrier();
+
+    wait_for_inputs();
+    if head.position + start > 0 {
+        state.load(head.plane(plane));
+    }
+    let mut done = start;
+    while done < rows {
+        let first = done;
+        if first + warp_row < rows {
+            prepare(head, (first + own_row).min(rows - 1), decays);
+        }
         barrier();
+        let end = rows.min(first + ROWS);
+        while done < end {
+            state.step(done - first);
+            (done, plane) = (done + 1, if plane + 1 == planes { 0 } else { plane + 1 });
+            if done < rows && done + planes > rows {
+                state.store(head.plane(plane));
+            }
+        }
+        barrier();
+        if first + own_row < end {
+            Share::<SIZE, COLUMNS>::join(own_row, head.raw_output(first + own_row));
+        }
+    }
+    barrier();
+
+    let (earlier, last) = (shared().cast::<u32>(), slices(SIZE) as u32 - 1);
+    // The last thread is the least likely to have a row.
+    if thread() == 2 * SIZE - 1 {
+        *earlier = arrive(args.arrivals.at(span * args.value_heads as usize + value_head), last);
+    }
+    let mut ending = Ending::new(head, start + own_row, gain);
+    barrier();
+    // Stored any sooner, it would hold up the arrival.
+    if rows > 0 {
+        state.store(head.plane(plane));
+    }
+    if *earlier == last {
+        let mut first = start;
+        while first + warp_row < rows {
+            let next = Ending::new(head, first + ROWS + own_row, gain);
+            ending.finish(head, first + own_row);
+            (first, ending) = (first + ROWS, next);
+        }
     }
 }
 
-/// Takes in the rows on the board, and sends their outputs.
-///
-/// A row's outputs are added up together with what the next row recalls, so that a step waits for one reduction.
-unsafe fn steps<const SIZE: usize, const SLICES: usize>(
-    head: Head<SIZE>,
-    round: Round,
-    mut state: Share<SIZE, SLICES>,
-    snapshots: &mut Snapshots,
-) -> Share<SIZE, SLICES> {
-    let (lanes, channel) = (Share::<SIZE, SLICES>::LANES, Share::<SIZE, SLICES>::value_channel());
-    let keyed = |row: u32, which: usize| Share::<SIZE, SLICES>::keyed(Board::<SIZE, SLICES>::line(row, which));
-    let send = |row: u32, outputs: [f32; COLUMNS], wanted: bool| {
-        if wanted & thread().is_multiple_of(lanes) {
-            Board::<SIZE, SLICES>::send(round.index, row, channel, outputs);
-        }
-    };
-    let (mut row, mut key, mut outputs) = (0, keyed(0, KEY), [0.0; COLUMNS]);
-    loop {
-        if head.decays_per_channel() {
-            state = state.faded(keyed(row, DECAYS));
-        }
-        let Gates { decay, strength } = *Board::<SIZE, SLICES>::gates(row);
-        let Pair(values) = *Board::<SIZE, SLICES>::line(row, VALUE).add(channel).cast();
-        let (squares, recalled) = (Share::<SIZE, SLICES>::dot(key, key), state.times(key));
-        let sums = sums_over(lanes, [squares, recalled[0], recalled[1], outputs[0], outputs[1]]);
-        // The key's norm goes into the changes.
-        let scale = rsqrt(sums[0] + head.epsilon());
-        let changes = registers(|column| strength * scale * fma(-decay * sums[1 + column], scale, values[column]));
-        state = state.updated(decay, key, changes);
-        outputs = state.times(keyed(row, QUERY));
-        key = keyed((row + 1) % ROWS, KEY);
-        send(row.wrapping_sub(1), [sums[3], sums[4]], row > 0);
-        if row + 1 == round.count {
-            break;
-        }
-        snapshots.keep(head, round.first + row, state);
-        row += 1;
+/// Leaves what a step needs of `row` in shared memory.
+unsafe fn prepare<const SIZE: usize>(head: Head<SIZE>, row: u32, decays: [Decay; 4]) {
+    let own_line = |which: usize| own::<SIZE>(row_of::<SIZE>(thread()), which);
+    // All the loads come before the first store, which they could not pass.
+    let windows: [_; PARTS] = registers(|part| head.window(row, part));
+    let (kept, strength) = (registers(|i| decays[i].at(row)), head.strength(row));
+    let parts: [_; PARTS] = registers(|part| {
+        head.convolve(part, registers(|i| load_floats(own::<SIZE>(ROWS, 4 * part + i))), windows[part])
+    });
+    for part in 0..PARTS {
+        store_floats(own_line(part), parts[part]);
     }
-    send(row, sums_over(lanes, outputs), true);
-    snapshots.keep(head, round.first + row, state);
-    state
+    store_floats(own_line(DECAY), kept);
+    store_floats(own_line(STRENGTH), [strength; 4]);
 }
 
 /// What it takes to finish a row, apart from its output. It is loaded ahead.
-struct Ending<const SIZE: usize, const SLICES: usize> {
-    /// Whether any lane of the warp has a row.
-    wanted: bool,
+#[derive(Clone, Copy, Default)]
+struct Ending {
     inputs: [Four; PARTS],
     gate: Four,
 }
 
-impl<const SIZE: usize, const SLICES: usize> Ending<SIZE, SLICES> {
-    /// The row of a round that `thread` finishes, if the round has it.
-    fn row_of(thread: usize) -> u32 {
-        (thread / (SIZE / 4) * SLICES + Board::<SIZE, SLICES>::slice()) as u32
+impl Ending {
+    unsafe fn new<const SIZE: usize>(head: Head<SIZE>, row: u32, gain: Four) -> Self {
+        if row >= head.rows {
+            return Self::default();
+        }
+        Self { inputs: registers(|part| head.input(row, 0, part)), gate: head.gate(row, gain) }
     }
 
-    unsafe fn new(head: Head<SIZE>, round: Round) -> Self {
-        if Self::row_of(warp() * WARP) >= round.count {
-            return Self { wanted: false, inputs: Default::default(), gate: Default::default() };
-        }
-        let row = round.first + Self::row_of(thread()).min(round.count - 1);
-        let inputs = registers(|part| load_floats(head.fresh(row, part).at(Head::<SIZE>::channel())));
-        Self { wanted: true, inputs, gate: head.gate(row) }
+    /// Stores the row's output, and remembers its inputs. All the head's blocks have read the ring by now.
+    unsafe fn finish<const SIZE: usize>(self, head: Head<SIZE>, row: u32) {
+        let output = load_floats(head.raw_output(row.min(head.rows - 1)).add(Head::<SIZE>::channel()));
+        head.remember(row, self.inputs);
+        head.finish(row, head.rows, output, self.gate);
+    }
+}
+
+/// A thread's share of the state.
+struct Share<const SIZE: usize, const COLUMNS: usize>([[Four; VECTORS]; COLUMNS]);
+
+impl<const SIZE: usize, const COLUMNS: usize> Share<SIZE, COLUMNS> {
+    /// In a group.
+    const LANES: usize = SIZE / (4 * VECTORS);
+
+    fn key_channel(vector: usize) -> usize {
+        (vector * Self::LANES + thread() % Self::LANES) * 4
     }
 
-    /// Stores the row's output, and remembers its inputs: once the outputs are here, every slice has read the ring.
-    unsafe fn finish(self, head: Head<SIZE>, round: Round, gain: Four) {
-        let (row, channel) = (Self::row_of(thread()), Head::<SIZE>::channel());
-        let (mut outlet, mut in_ring) = (Outlet::NONE, Ptr::NULL);
-        if self.wanted {
-            let query = load_floats(Board::<SIZE, SLICES>::line(row, QUERY).add(channel));
-            outlet = head.outlet(round.first + row, self.gate, gain, head.squares_for_norm(query)).computed();
-            in_ring = head.place_in_ring(round.first + row).computed();
-        }
-        let outputs = Board::<SIZE, SLICES>::receive(round.index, row, self.wanted);
-        if self.wanted {
-            let outputs = load_floats(outputs.add(channel));
-            if !in_ring.is_null() {
-                for part in 0..PARTS {
-                    store_floats(in_ring.at(part * SIZE), self.inputs[part]);
-                }
+    fn value_channel(column: usize) -> usize {
+        (block()[0] * GROUPS + thread() / Self::LANES) * COLUMNS + column
+    }
+
+    fn offset(column: usize, vector: usize) -> usize {
+        Self::value_channel(column) * SIZE + Self::key_channel(vector)
+    }
+
+    unsafe fn load(&mut self, plane: *const f32) {
+        self.0 = registers(|column| registers(|vector| load_floats(plane.add(Self::offset(column, vector)))));
+    }
+
+    unsafe fn store(&self, plane: *mut f32) {
+        for column in 0..COLUMNS {
+            for vector in 0..VECTORS {
+                store_floats(plane.add(Self::offset(column, vector)), self.0[column][vector]);
             }
-            outlet.finish(outputs, row < round.count);
         }
+    }
+
+    /// This lane's part of the state's product with a vector over the key channels.
+    fn times(&self, keys: [Four; VECTORS]) -> [f32; COLUMNS] {
+        registers(|column| dot(self.0[column][0], keys[0]) + dot(self.0[column][1], keys[1]))
+    }
+
+    /// Takes in a row from shared memory, and leaves its output there.
+    unsafe fn step(&mut self, row: u32) {
+        let line = |which: usize| line::<SIZE>(row, which);
+        let keyed = |which: usize| -> [Four; VECTORS] {
+            registers(|vector| load_floats(line(which).add(Self::key_channel(vector))))
+        };
+        let (decays, key, query, strength) = (keyed(DECAY), keyed(KEY), keyed(QUERY), *line(STRENGTH));
+        let values: [f32; COLUMNS] = registers(|column| *line(VALUE).add(Self::value_channel(column)));
+        self.change(|cell, _, vector, i| cell * decays[vector][i]);
+        let recalled = self.times(key);
+        let changes: [f32; COLUMNS] =
+            registers(|column| strength * (values[column] - sum_over(Self::LANES, recalled[column])));
+        self.change(|cell, column, vector, i| fma(key[vector][i], changes[column], cell));
+        let output = self.times(query);
+        for column in 0..COLUMNS {
+            *line(OUTPUT).add(column * GROUPS * Self::LANES + thread()) = output[column];
+        }
+    }
+
+    /// Adds up the slice's outputs for `row`, with that row's lanes. Within a step, this would hold up the next.
+    unsafe fn join(row: u32, outputs: *mut f32) {
+        let row_lanes = SIZE / 4;
+        for turn in 0..GROUPS * COLUMNS / row_lanes {
+            let channel = turn * row_lanes + thread() % row_lanes;
+            let parts = line::<SIZE>(row, OUTPUT).add((channel % COLUMNS * GROUPS + channel / COLUMNS) * Self::LANES);
+            let mut sum = 0.0;
+            for lane in 0..Self::LANES {
+                // Each channel starts in another bank.
+                sum += *parts.add((lane + channel) % Self::LANES);
+            }
+            *outputs.add(block()[0] * GROUPS * COLUMNS + channel) = sum;
+        }
+    }
+
+    fn change(&mut self, new: impl Fn(f32, usize, usize, usize) -> f32) {
+        self.0 =
+            registers(|column| registers(|vector| registers(|i| new(self.0[column][vector][i], column, vector, i))));
     }
 }

@@ -53,6 +53,8 @@ unsafe extern "unadjusted" {
 unsafe extern "C" {
     #[link_name = "lf_barrier"]
     pub safe fn barrier();
+    #[link_name = "lf_arrive"]
+    pub fn arrive(counter: *mut u32, last: u32) -> u32;
     fn lf_pin(sums: *mut Sums);
     fn lf_parameter() -> *const u8;
     fn lf_reload(words: *mut u32, from: *const u8);
@@ -95,10 +97,6 @@ pub fn shuffle_xor(value: f32, mask: usize) -> f32 {
 
 pub fn any(vote: bool) -> bool {
     ballot(vote) != 0
-}
-
-pub fn computed(value: u64) -> u64 {
-    value
 }
 
 pub fn start_next() {}

@@ -1,5 +1,7 @@
 //! The intrinsics, as the emulator gives them.
 
+use std::sync::atomic::{AtomicU32, Ordering};
+
 use half::f16;
 
 use super::emulator::{Meeting, Registers, Transfer, current, meet};
@@ -55,13 +57,14 @@ pub fn ballot(vote: bool) -> u32 {
     exchange(Meeting::Vote, vote.into())
 }
 
+pub unsafe fn arrive(counter: *mut u32, last: u32) -> u32 {
+    let next = |count| Some(if count >= last { 0 } else { count + 1 });
+    AtomicU32::from_ptr(counter).fetch_update(Ordering::AcqRel, Ordering::Acquire, next).expect("it always has a next")
+}
+
 pub fn pin(_sums: &mut [Sums]) {}
 
 pub fn keep_order() {}
-
-pub fn computed(value: u64) -> u64 {
-    value
-}
 
 pub fn start_next() {}
 
@@ -114,22 +117,6 @@ pub unsafe fn copy_async(to: *mut u8, from: *const u8, bytes: usize, threads: us
 pub unsafe fn wait_for_copy(signal: *mut u64, _earlier_copies: usize) {
     for copy in current().thread().copies.extract_if(.., |copy| copy.signal == signal) {
         copy.to.copy_from_nonoverlapping(copy.from, copy.bytes);
-    }
-}
-
-pub mod cluster {
-    use super::{barrier, current, shared};
-
-    // The emulator holds a whole cluster at each barrier.
-    pub use super::barrier as meet;
-
-    pub unsafe fn send(block: usize, to: *mut f32, values: [f32; 2], _signal: *mut u64) {
-        *current().cluster[block].byte_offset(to.byte_offset_from(shared())).cast() = values;
-    }
-
-    #[track_caller]
-    pub unsafe fn receive(_bytes: usize, _signal: *mut u64, _earlier_uses: usize) {
-        barrier();
     }
 }
 

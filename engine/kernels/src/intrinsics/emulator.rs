@@ -56,8 +56,6 @@ pub(super) struct Block {
     pub id: [usize; 3],
     pub running: usize,
     pub shared: Vec<u128>,
-    /// The shared memory of each block in its cluster.
-    pub cluster: Vec<*mut u128>,
     threads: Vec<Thread>,
 }
 
@@ -87,51 +85,45 @@ pub(super) fn meet(meeting: Meeting, registers: Registers) -> Registers {
     current().thread().registers
 }
 
-/// Runs one cluster of a launch: `blocks` neighbours along x, from `first` on.
+/// Runs one block of a launch.
 ///
 /// # Safety
 /// `args` must be the kernel's parameter, with host addresses, and must meet the kernel's contract.
-pub unsafe fn run_cluster(
+pub unsafe fn run_block(
     layout: Layout,
     kernel: Entry,
     args: *const u8,
-    (first, blocks): ([usize; 3], usize),
+    id: [usize; 3],
     threads: usize,
     shared_bytes: usize,
 ) {
     assert!(threads <= kernel.max_threads && threads.is_multiple_of(WARP), "{}: {threads} threads", kernel.symbol);
     let shared_words = shared_bytes.div_ceil(size_of::<u128>());
-    let mut memories = vec![vec![u128::MAX; 2 * shared_words]; blocks];
-    let cluster: Vec<_> = memories.iter_mut().map(Vec::as_mut_ptr).collect();
-    let block = |(rank, shared)| Block {
+    let mut block = Block {
         layout,
-        id: [first[0] + rank, first[1], first[2]],
+        id,
         running: 0,
-        shared,
-        cluster: cluster.clone(),
+        shared: vec![u128::MAX; 2 * shared_words],
         threads: (0..threads).map(|_| Thread::default()).collect(),
     };
-    let mut blocks: Vec<_> = memories.into_iter().enumerate().map(block).collect();
+    BLOCK.set(&raw mut block);
     let start = move |yielder: &Yielder<(), Stop>, ()| {
         current().thread().yielder = Some(yielder);
         (kernel.emulated)(args);
     };
     let stack = || STACKS.with_borrow_mut(Vec::pop).unwrap_or_else(|| DefaultStack::new(STACK_BYTES).expect("a stack"));
-    let mut coroutines: Vec<_> = (0..blocks.len() * threads).map(|_| Coroutine::with_stack(stack(), start)).collect();
+    let mut coroutines: Vec<_> = (0..threads).map(|_| Coroutine::with_stack(stack(), start)).collect();
     loop {
-        let mut stops = Vec::new();
-        for (block, coroutines) in blocks.iter_mut().zip(coroutines.chunks_mut(threads)) {
-            BLOCK.set(block);
-            stops.extend(coroutines.chunks_mut(WARP).enumerate().map(|(warp, lanes)| run_warp(warp, lanes)));
-        }
+        let warps = coroutines.chunks_mut(WARP).enumerate();
+        let stops: Vec<_> = warps.map(|(warp, lanes)| run_warp(warp, lanes)).collect();
         assert!(stops.iter().all(|stop| *stop == stops[0]), "{}: warps diverged: {stops:?}", kernel.symbol);
         if stops[0].is_none() {
             break;
         }
     }
+    let margin = &current().shared[shared_words..];
+    assert!(margin.iter().all(|&word| word == u128::MAX), "{}: wrote past its shared memory", kernel.symbol);
     BLOCK.set(std::ptr::null_mut());
-    let mut margins = blocks.iter().flat_map(|block| &block.shared[shared_words..]);
-    assert!(margins.all(|&word| word == u128::MAX), "{}: wrote past its shared memory", kernel.symbol);
     STACKS.with_borrow_mut(|stacks| stacks.extend(coroutines.into_iter().map(Coroutine::into_stack)));
 }
 

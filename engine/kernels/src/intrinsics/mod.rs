@@ -6,16 +6,15 @@
 //! | `layout`, `thread`, `block`, `shared`, `global` | where a thread is, and its memories |
 //! | `barrier`, `shuffle_xor`, `any` | meeting the block, or the warp |
 //! | `uniform` | tells the compiler that all lanes have this value |
+//! | `arrive(counter, last)` | counts a block in, with release and acquire; the counter wraps after `last` |
 //! | `start_next`, `wait_for_inputs` | launches overlap: the next may start once every block has called the first, and a kernel touches nothing that another writes or reads until it has called the second |
 //! | `ballot` | the warp's votes, a bit for each lane |
 //! | `keep_order` | stops AMD's scheduler from hoisting so much that registers spill |
 //! | `pin` | the same, and makes it compute the given sums here and no later |
-//! | `computed` | makes NVIDIA compute a value here, and not after a wait that comes before its use |
 //! | `prefetch` | a hint to bring memory into the last-level cache |
 //! | `load_vector`, `load_once`, `reload_vector`, `store_vector` | 16 bytes; `load_once` is for constant memory that no other warp wants, and `reload_vector` is never kept in registers |
 //! | `add_to` | `*to += value`, where no other thread touches `to` |
 //! | `init_signal`, `copy_async`, `wait_for_copy` | a block or a warp copies from global to shared memory; the bytes are there once it has waited, and then met. Only NVIDIA uses the signal |
-//! | `cluster::meet`, `send`, `receive` | not on AMD. Once a cluster has met, its signals are ready, and a thread can send to a place in any of its blocks. All threads call `receive`, and each warp waits for as many bytes as it names |
 //! | `multiply` | a tile product, as `tile` lays it out; only the first `COLUMNS` columns need be right |
 //! | `pack_halves`, `f32_to_f16`, `f16_to_f32`, `fma_halves`, `mul_halves`, `splat_half` | f16, in pairs; conversions saturate |
 //! | `pick_bytes` | four of two words' eight bytes, in one instruction |
@@ -23,8 +22,6 @@
 
 #[cfg(all(on_gpu, not(gpu = "sm_90")))]
 mod amd;
-#[cfg(gpu = "sm_90")]
-pub mod cluster;
 #[cfg(on_gpu)]
 mod common;
 #[cfg(not(on_gpu))]

@@ -54,11 +54,6 @@ pub fn pin(_sums: &mut [Sums]) {}
 
 pub fn keep_order() {}
 
-pub fn computed(mut value: u64) -> u64 {
-    unsafe { asm!("mov.b64 {0}, {0};", inout(reg64) value) };
-    value
-}
-
 pub fn layout() -> Layout {
     Layout::Nvidia
 }
@@ -89,6 +84,12 @@ pub fn any(vote: bool) -> bool {
 
 pub fn ballot(vote: bool) -> u32 {
     vote_ballot(!0, vote)
+}
+
+pub unsafe fn arrive(counter: *mut u32, last: u32) -> u32 {
+    let earlier;
+    asm!("atom.acq_rel.gpu.global.inc.u32 {}, [{}], {};", out(reg32) earlier, in(reg64) counter, in(reg32) last);
+    earlier
 }
 
 pub fn start_next() {

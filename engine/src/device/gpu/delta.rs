@@ -1,16 +1,20 @@
 //! The launches of a Gated DeltaNet op.
 
+use lf_kernels::Ptr;
 use lf_kernels::delta::chunked::{self, CHUNK, THREADS, finish, prepare, scan};
 use lf_kernels::delta::{DeltaArgs, Rings, stepwise};
-use lf_kernels::{Layout, Ptr};
 
 use super::plan::Plan;
 use super::runtime::Launch;
 use crate::device::{Delta, StateShape};
 use crate::{Error, Result};
 
-/// The memory that one slot of a state takes.
+/// The memory that one slot of a state takes. The rings of all slots come first, and then a counter for each head.
 pub fn slot_bytes(shape: StateShape) -> usize {
+    ring_bytes(shape) + shape.value_heads * size_of::<u32>()
+}
+
+fn ring_bytes(shape: StateShape) -> usize {
     shape.value_heads * Rings::head_floats(shape.planes, shape.history(), shape.head_size) * size_of::<f32>()
 }
 
@@ -30,6 +34,7 @@ impl Plan<'_> {
             gate: op.gate.on_gpu(),
             gain: op.gain.on_gpu(),
             scratch: self.workspace.scratch,
+            arrivals: Ptr::new((op.state.id + op.state.shape.slots * ring_bytes(op.state.shape)) as u64),
             rings: Rings { first: Ptr::new(op.state.id as u64), planes: planes as u32, history },
             output: op.output.on_gpu(rows),
             key_heads: key_heads as u32,
@@ -37,15 +42,12 @@ impl Plan<'_> {
             per_channel: op.decays_per_channel().into(),
             epsilon: op.epsilon,
         };
-        let slices = if head_size == 128 && self.gpu.layout == Layout::Nvidia { stepwise::CLUSTER } else { 1 };
         let unsupported = || Error::Unsupported(format!("Gated DeltaNet with a head size of {head_size}"));
-        let kernel = stepwise::kernel(head_size, slices).ok_or_else(unsupported)?;
+        let kernel = stepwise::kernel(head_size).ok_or_else(unsupported)?;
         self.delta_chunks(args, head_size);
-        let (grid, threads) = ([slices, value_heads, self.spans.len()], stepwise::threads(head_size, slices));
-        let shared_bytes = stepwise::shared_bytes(head_size, slices, op.decays_per_channel());
-        let mut launch = Launch::new(kernel, args, grid, threads, shared_bytes);
-        launch.cluster = slices;
-        self.launches.push(launch);
+        self.scratch_bytes = self.scratch_bytes.max(rows * op.state.shape.value_width() * size_of::<f32>());
+        let grid = [stepwise::slices(head_size), value_heads, self.spans.len()];
+        self.launches.push(Launch::new(kernel, args, grid, 2 * head_size, stepwise::shared_bytes(head_size)));
         Ok(())
     }
 

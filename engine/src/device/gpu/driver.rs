@@ -57,7 +57,6 @@ pub mod cuda {
     /// These two are attributes of a launch. The first needs a driver for CUDA 12.5.
     pub const PREFERRED_SHARED_PERCENT: c_int = 14;
     pub const PROGRAMMATIC_STREAM_SERIALIZATION: c_int = 6;
-    const CLUSTER_DIMENSION: c_int = 4;
 
     /// `CUlaunchAttribute`.
     #[repr(C)]
@@ -69,13 +68,6 @@ pub mod cuda {
     impl LaunchAttribute {
         pub fn new(id: c_int, value: u64) -> Self {
             Self { id, value: [value, 0, 0, 0, 0, 0, 0, 0] }
-        }
-
-        /// Clusters of `blocks` × 1 × 1.
-        pub fn cluster(blocks: usize) -> Self {
-            let mut attribute = Self::new(CLUSTER_DIMENSION, 0);
-            bytemuck::cast_slice_mut(&mut attribute.value)[..3].copy_from_slice(&[blocks as c_uint, 1, 1]);
-            attribute
         }
     }
 

@@ -1,7 +1,7 @@
 //! A runtime over the kernel crate's emulator.
 
 use lf_kernels::Layout;
-use lf_kernels::emulator::run_cluster;
+use lf_kernels::emulator::run_block;
 use rayon::prelude::*;
 
 use super::runtime::{Launch, Properties, Runtime};
@@ -71,12 +71,11 @@ impl Runtime for Emulator {
         let layout = self.properties.layout;
         for launch in launches {
             let [x, y, z] = launch.grid;
-            assert!(x.is_multiple_of(launch.cluster) && (launch.cluster == 1 || layout == Layout::Nvidia));
-            (0..x * y * z).into_par_iter().step_by(launch.cluster).for_each(|block| {
-                let blocks = ([block % x, block / x % y, block / x / y], launch.cluster);
+            (0..x * y * z).into_par_iter().for_each(|block| {
+                let id = [block % x, block / x % y, block / x / y];
                 // SAFETY: a launch holds its kernel's own parameter, made from checked ops.
                 unsafe {
-                    run_cluster(layout, launch.kernel, launch.parameter(), blocks, launch.threads, launch.shared_bytes)
+                    run_block(layout, launch.kernel, launch.parameter(), id, launch.threads, launch.shared_bytes)
                 };
             });
         }

@@ -143,7 +143,6 @@ impl Hardware {
                 let attributes = [
                     cuda::LaunchAttribute::new(cuda::PREFERRED_SHARED_PERCENT, shared_percent as u64),
                     cuda::LaunchAttribute::new(cuda::PROGRAMMATIC_STREAM_SERIALIZATION, overlaps.into()),
-                    cuda::LaunchAttribute::cluster(launch.cluster),
                 ];
                 let config = cuda::LaunchConfig {
                     grid: [x, y, z],
@@ -151,7 +150,7 @@ impl Hardware {
                     shared_bytes,
                     stream,
                     attributes: attributes.as_ptr(),
-                    attribute_count: (attributes.len() - usize::from(launch.cluster == 1)) as c_uint,
+                    attribute_count: attributes.len() as c_uint,
                 };
                 unsafe { self.driver.launch_configured(&config, function, parameters.as_ptr(), null_mut()) }
             }

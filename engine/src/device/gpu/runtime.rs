@@ -23,8 +23,6 @@ pub struct Launch {
     pub grid: [usize; 3],
     pub threads: usize,
     pub shared_bytes: usize,
-    /// How many neighbours along x form a cluster. Only NVIDIA has more than one.
-    pub cluster: usize,
     parameter: Parameter,
 }
 
@@ -35,7 +33,7 @@ impl Launch {
         let mut parameter = Parameter(std::mem::MaybeUninit::zeroed());
         // SAFETY: it fits, and no argument needs more than 16 bytes of alignment.
         unsafe { parameter.0.as_mut_ptr().cast::<A>().write(args) };
-        Self { kernel: kernel.entry, grid, threads, shared_bytes, cluster: 1, parameter }
+        Self { kernel: kernel.entry, grid, threads, shared_bytes, parameter }
     }
 
     pub fn parameter(&self) -> *const u8 {

@@ -25,9 +25,8 @@ unsafe fn finish(args: &DeltaArgs) {
     let records = Records::new(args, head.first_row, span, chunk);
     wait_for_inputs();
     let outputs: [_; ROWS] = registers(|i| load_floats(records.value(value_head, own + i, Head::channel())));
-    let gates: [_; ROWS] = registers(|i| head.gate((first + i as u32).min(rows)));
-    let gain = head.gain();
+    let gates: [_; ROWS] = registers(|i| head.gate((first + i as u32).min(rows), head.gain()));
     for i in 0..ROWS {
-        head.outlet(first + i as u32, gates[i], gain, 1.0).finish(outputs[i], first + (i as u32) < rows);
+        head.finish(first + i as u32, rows, outputs[i], gates[i]);
     }
 }

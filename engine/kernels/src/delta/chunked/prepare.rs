@@ -7,7 +7,7 @@ use super::record::{GAMMA, Keyed, LINE, READ, Records, WRITE};
 use super::split::{Split, gather, scatter};
 use super::{CHUNK, DeltaArgs, Head, MAX_SHARERS, SIZE, TILES, WARPS};
 use crate::delta::head::{Four, KEY, QUERY, TAPS, VALUE};
-use crate::intrinsics::{barrier, block, fma, keep_order, shared, sigmoid, start_next, thread, wait_for_inputs};
+use crate::intrinsics::{barrier, block, fma, keep_order, shared, start_next, thread, wait_for_inputs};
 use crate::memory::{load_floats, store_floats};
 use crate::registers::registers;
 use crate::tile::TILE;
@@ -62,7 +62,7 @@ unsafe fn prepare(args: &DeltaArgs) {
 
     wait_for_inputs();
     let (own, row) = (Head::new(args, span, own_head.min(value_heads - 1)), first + column as u32);
-    let (decay, strength) = (own.decay(0).at(row.min(rows)), sigmoid(*own.strength_input(row.min(rows)).at(0)));
+    let (decay, strength) = (own.decay(0).at(row.min(rows)), own.strength(row.min(rows)));
     let first_own = first + (warp * ROWS) as u32;
     let parts: [_; 2] = registers(|part| convolve(head, part, first_own));
     for i in 0..ROWS {
