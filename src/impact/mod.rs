@@ -169,7 +169,7 @@ fn annotations(old: &Tree, new: &Tree, changed: &[(usize, tree::Change)]) -> Res
     let defines = files
         .par_iter()
         .map(|(_, file)| Ok(Annotations::defines(&file.blob.bytes()?)));
-    Ok(Annotations::learn(&defines.collect::<Result<String>>()?))
+    Ok(Annotations::learn(&defines.collect::<Result<Vec<_>>>()?))
 }
 
 fn examine(

@@ -1,7 +1,8 @@
 //! Macros such as `LLAMA_API` that decorate a declaration. No grammar can read past them, so they
 //! are learnt from the tree's own `#define`s and hidden from the parser.
 
-use rustc_hash::FxHashMap;
+use rayon::prelude::*;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lex::{self, Definition};
 
@@ -87,7 +88,9 @@ impl Annotations {
                     memchr::memchr(b'\n', &file[at..]).map_or(file.len(), |length| at + length);
                 let line = file[at..end].trim_ascii_end();
                 if !line.ends_with(b"\\") {
-                    lines.extend([b"#", line, b"\n"].concat());
+                    for part in [b"#", line, b"\n"] {
+                        lines.extend_from_slice(part);
+                    }
                 }
             }
         }
@@ -95,10 +98,11 @@ impl Annotations {
     }
 
     /// A macro counts if every definition of it is empty or only decorates.
-    pub fn learn(defines: &str) -> Self {
+    pub fn learn(files: &[String]) -> Self {
         /// How far one annotation may be defined through others.
         const PASSES: usize = 3;
-        let tokens = lex::tokens(defines);
+        let defines = without_constants(files);
+        let tokens = lex::tokens(&defines);
         let mut known = Self::default();
         for _ in 0..PASSES {
             let mut verdicts = FxHashMap::<&str, Option<Annotation>>::default();
@@ -151,4 +155,29 @@ impl Annotations {
     pub fn get(&self, word: &str) -> Option<Annotation> {
         self.0.get(word).copied()
     }
+}
+
+/// Leaves out the macros that only ever stand for a number. Headers of registers have millions.
+fn without_constants(files: &[String]) -> String {
+    fn name_and_rest(line: &str) -> (&str, &str) {
+        let rest = line.trim_start_matches("#define").trim_ascii_start();
+        let length = rest.bytes().take_while(|byte| lex::is_word_byte(*byte));
+        rest.split_at(length.count())
+    }
+    let is_number = |rest: &str| {
+        rest.trim_ascii_start()
+            .starts_with(|first: char| first.is_ascii_digit())
+    };
+    let lines = || {
+        files
+            .par_iter()
+            .flat_map_iter(|file| file.split_inclusive('\n'))
+    };
+    let others: FxHashSet<&str> = lines()
+        .map(name_and_rest)
+        .filter_map(|(name, rest)| (!is_number(rest)).then_some(name))
+        .collect();
+    lines()
+        .filter(|line| others.contains(name_and_rest(line).0))
+        .collect()
 }
