@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::exporter::{Candidate, Exporter};
 use super::identify::{complete_new, identify};
 use super::record::Exporting;
-use super::{Entry, FOLDER, Record, message, no_work_tree, settle, stopped_by_conflict};
+use super::{Entry, FOLDER, Record, lost, message, no_work_tree, settle, stopped_by_conflict};
 use crate::digest::{ObjectId, TreeId};
 use crate::git::{Commit, WorkTree};
 use crate::selection::{Request, Selected, Selection};
@@ -19,7 +19,7 @@ pub struct ExportOptions {
     pub bumps: Vec<Bump>,
     /// Keep each bumped patch's old file as a variant.
     pub keep_old: bool,
-    /// Overwrite patch files that changed since the work tree was made, and drop those that a killed rebase lost.
+    /// Overwrite patch files that changed since the work tree was made, and go on without commits that a killed rebase lost.
     pub force: bool,
 }
 
@@ -60,6 +60,10 @@ pub fn export(set: &Set, options: &ExportOptions) -> Result<Exported> {
     let mut record = Record::recover(&path)?.ok_or_else(no_work_tree)?;
     let work = WorkTree::open(&path)?;
     let untracked = settle(&work, &mut record)?;
+    if !options.force {
+        lost::refuse(&work, &record)?;
+    }
+    record.rebasing.clear();
     let restored;
     let set = match &record.exporting {
         Some(interrupted) => {
@@ -70,9 +74,6 @@ pub fn export(set: &Set, options: &ExportOptions) -> Result<Exported> {
         None => set,
     };
     let commits = complete_new(squashed_commits(&work, &mut record)?, &record.begun)?;
-    if record.rebasing && !options.force {
-        refuse_gaps(&record, &commits)?;
-    }
     let selection = Selection::unchecked(&set.manifest, &record.request)?;
     let candidates = candidates(set, &selection, &record, &commits, options.force)?;
     let attempt = |confine_new| {
@@ -136,7 +137,6 @@ pub fn export(set: &Set, options: &ExportOptions) -> Result<Exported> {
         exporting: None,
         head: top.0,
         stopped: false,
-        rebasing: false,
         request,
         ..record
     }
@@ -150,16 +150,10 @@ pub fn export(set: &Set, options: &ExportOptions) -> Result<Exported> {
 
 fn squashed_commits(work: &WorkTree, record: &mut Record) -> Result<Vec<(ObjectId, Commit)>> {
     let base = record.base;
-    let is_fixup = |(_, commit): &&(ObjectId, Commit)| {
-        ["fixup! ", "squash! ", "amend! "]
-            .iter()
-            .any(|start| commit.message.starts_with(start))
-    };
+    let is_fixup = |(_, commit): &&(ObjectId, Commit)| message::is_fixup(&commit.message);
     let mut commits = work.commits(base)?;
     if commits.iter().any(|commit| is_fixup(&commit)) {
-        record.while_rebasing(&work.folder, || {
-            work.autosquash(base).map_err(stopped_by_conflict)
-        })?;
+        record.while_rebasing(work, || work.autosquash(base).map_err(stopped_by_conflict))?;
         commits = work.commits(base)?;
     }
     match commits.iter().find(is_fixup) {
@@ -169,24 +163,6 @@ fn squashed_commits(work: &WorkTree, record: &mut Record) -> Result<Vec<(ObjectI
         ))
         .hint("fold it in with `git rebase -i base`")),
         None => Ok(commits),
-    }
-}
-
-/// After a killed rebase, a missing commit is no sign that its patch is meant to go.
-fn refuse_gaps(record: &Record, commits: &[(ObjectId, Commit)]) -> Result<()> {
-    let owners = identify(&commits[1..], &record.entries);
-    let present: FxHashSet<_> = owners.iter().flatten().map(|entry| &entry.id).collect();
-    match record
-        .entries
-        .iter()
-        .find(|entry| !present.contains(&entry.id))
-    {
-        Some(entry) => Err(Error::invalid(format!(
-            "a rebase was killed, and patch {} has no commit now",
-            entry.id
-        ))
-        .hint("find it with `git reflog`, and put it back; --force drops the patch")),
-        None => Ok(()),
     }
 }
 

@@ -91,3 +91,10 @@ pub fn to_header(
         body: body.trim_matches('\n').into(),
     }
 }
+
+/// Whether `git rebase --autosquash` folds the commit into another.
+pub fn is_fixup(message: &str) -> bool {
+    ["fixup! ", "squash! ", "amend! "]
+        .iter()
+        .any(|start| message.starts_with(start))
+}

@@ -3,6 +3,7 @@
 mod export;
 mod exporter;
 mod identify;
+mod lost;
 mod message;
 mod naming;
 mod new;
@@ -131,7 +132,7 @@ fn check_out(
             entries,
             begun: Vec::new(),
             stopped: false,
-            rebasing: false,
+            rebasing: Vec::new(),
             moving: None,
             exporting: None,
         };
@@ -265,9 +266,7 @@ fn settle(work: &WorkTree, record: &mut Record) -> Result<Vec<String>> {
             ));
     }
     if work.is_busy() && record.stopped {
-        record.while_rebasing(&work.folder, || {
-            work.continue_rebase().map_err(stopped_by_conflict)
-        })?;
+        record.while_rebasing(work, || work.continue_rebase().map_err(stopped_by_conflict))?;
     }
     if work.is_busy() {
         return Err(Error::invalid(format!(

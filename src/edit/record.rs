@@ -25,9 +25,9 @@ pub struct Record {
     pub begun: Vec<Begun>,
     /// Whether the rebase in progress, if any, is the one that `edit ID` began.
     pub stopped: bool,
-    /// Set while git rebases for us. If it is killed then, it forgets the commit that it was picking.
+    /// While git rebases for us, the tips of the commits that a kill could lose.
     #[serde(default)]
-    pub rebasing: bool,
+    pub rebasing: Vec<ObjectId>,
     /// Set while the work tree is being changed.
     pub moving: Option<Move>,
     /// Set while the set's files are being written.
@@ -76,14 +76,15 @@ impl Record {
     /// Runs `rebase`, leaving a mark if this process does not outlive it.
     pub fn while_rebasing(
         &mut self,
-        folder: &Path,
+        work: &WorkTree,
         rebase: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let before = std::mem::replace(&mut self.rebasing, true);
-        self.save(folder)?;
+        let earlier = self.rebasing.len();
+        self.rebasing.extend(work.tips()?);
+        self.save(&work.folder)?;
         let outcome = rebase();
-        self.rebasing = before;
-        outcome.and(self.save(folder))
+        self.rebasing.truncate(earlier);
+        outcome.and(self.save(&work.folder))
     }
 
     pub fn save(&self, folder: &Path) -> Result<()> {

@@ -202,8 +202,21 @@ impl WorkTree {
 
     /// The base and every commit after it, oldest first.
     pub fn commits(&self, base: ObjectId) -> Result<Vec<(ObjectId, Commit)>> {
+        self.commits_to(base, self.head()?)
+    }
+
+    /// The checked-out commit and, during a rebase, the one that it began from.
+    pub fn tips(&self) -> Result<Vec<ObjectId>> {
+        let origin = self.repository.path().join("rebase-merge/orig-head");
+        let origin = files::optional(fs_err::read_to_string(origin))?;
+        let origin = origin.map(|id| from_oid(id.trim().parse()?));
+        [Ok(self.head()?)].into_iter().chain(origin).collect()
+    }
+
+    /// The same as [`Self::commits`], up to `tip`.
+    pub fn commits_to(&self, base: ObjectId, tip: ObjectId) -> Result<Vec<(ObjectId, Commit)>> {
         let (mut reader, mut commits) = (Reader::new(&self.repository)?, Vec::new());
-        let mut commit = self.repository.head()?.peel_to_commit()?;
+        let mut commit = self.repository.find_commit(to_oid(tip))?;
         loop {
             let (id, signature) = (from_oid(commit.id())?, commit.author().to_owned());
             let author = Author {

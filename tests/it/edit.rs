@@ -349,33 +349,71 @@ fn an_increment_takes_the_old_tree_to_the_new_and_check_proves_it() {
     }
 }
 
+/// Kills an export while git runs `script`.
+#[cfg(unix)]
+fn kill_export(sandbox: &Sandbox, script: &str) {
+    use std::os::unix::fs::PermissionsExt;
+
+    let path = std::env::var("PATH").unwrap();
+    sandbox.write(
+        "bin/git",
+        format!("#!/bin/sh\nPATH=$REAL_PATH\n{script}\nkill -9 $PPID\n"),
+    );
+    fs_err::set_permissions(sandbox.path("bin/git"), PermissionsExt::from_mode(0o755)).unwrap();
+    let mut command = sandbox.command(&["export"]);
+    command
+        .env("PATH", sandbox.path("bin"))
+        .env("REAL_PATH", path);
+    assert_eq!(sandbox.output(&mut command).code, None);
+}
+
+#[cfg(unix)]
+fn refuses_for_a_lost_commit(sandbox: &Sandbox, subject: &str) {
+    let refused = touched(sandbox, || {
+        let run = sandbox.run(&["export"]).exits(2);
+        drop(run.says("a rebase was killed").says(subject))
+    });
+    assert!(refused.is_empty());
+}
+
 #[cfg(unix)]
 #[test]
 fn a_commit_that_a_killed_git_forgot_does_not_drop_its_patch() {
-    use std::os::unix::fs::PermissionsExt;
-
     let sandbox = Sandbox::with_set();
     sandbox.ok(&["edit", "2"]);
-    // Git strikes a commit off its list before it picks it.
-    sandbox.write(
-        "bin/git",
-        "#!/bin/sh\n: >.git/rebase-merge/git-rebase-todo\nkill -9 $PPID\n",
-    );
-    fs_err::set_permissions(sandbox.path("bin/git"), PermissionsExt::from_mode(0o755)).unwrap();
-    let killed = sandbox.output(
-        sandbox
-            .command(&["export"])
-            .env("PATH", sandbox.path("bin")),
-    );
-    assert_eq!(killed.code, None);
-    let refused = touched(&sandbox, || {
-        drop(
-            sandbox
-                .run(&["export"])
-                .exits(2)
-                .says("patch 3 has no commit"),
-        )
-    });
-    assert!(refused.is_empty());
+    kill_export(&sandbox, ": >.git/rebase-merge/git-rebase-todo");
+    refuses_for_a_lost_commit(&sandbox, "git cherry-pick");
     assert!(export(&sandbox, &["--force"]).contains(&"3.patch".into()));
+}
+
+#[cfg(unix)]
+#[test]
+fn work_that_was_never_exported_outlives_a_killed_git() {
+    for subject in ["More", "fixup! HEAD"] {
+        let sandbox = Sandbox::with_set();
+        sandbox.ok(&["edit"]);
+        let last = sandbox.git(WORK, &["rev-parse", "HEAD"]);
+        let subject = subject.replace("HEAD", &last);
+        sandbox.write(&format!("{WORK}/more.c"), "more\n");
+        sandbox.git(WORK, &["add", "more.c"]);
+        sandbox.git(WORK, &["commit", "-qm", &subject]);
+        let work = sandbox.git(WORK, &["rev-parse", "HEAD"]);
+        if subject == "More" {
+            sandbox.ok(&["edit", "2"]);
+            kill_export(
+                &sandbox,
+                "sed -i.bak \"/^pick $(git rev-parse --short patches)/d\" .git/rebase-merge/git-rebase-todo",
+            );
+        } else {
+            kill_export(&sandbox, "git reset -q --hard HEAD^");
+        }
+        refuses_for_a_lost_commit(&sandbox, &subject);
+        sandbox.git(WORK, &["cherry-pick", &work]);
+        // A git that ends its work after lfpatch's death loses nothing.
+        if subject != "More" {
+            kill_export(&sandbox, r#"git "$@""#);
+        }
+        assert!(!export(&sandbox, &[]).is_empty());
+        assert_eq!(sandbox.git(WORK, &["show", "HEAD:more.c"]), "more");
+    }
 }
