@@ -6,7 +6,7 @@ use bstr::{BString, ByteSlice};
 use serde::Serialize;
 
 use super::hunk::Sides;
-use super::place::{Refusal, Search, Spot, seek};
+use super::place::{Refusal, Search, Spot, Trail, seek};
 use super::{Action, Diff, Payload, Section, binary, explain};
 use crate::digest::ObjectId;
 use crate::tree::{File, Mode, Tree};
@@ -346,13 +346,16 @@ impl<'a> Run<'a> {
         let mut sides = std::mem::take(&mut self.sides);
         let mut result = Vec::with_capacity(file.len() + section.span.len());
         let (mut from, mut offset) = (Spot::default(), 0);
+        let trail = Trail::default();
         for (number, hunk) in section.hunks.iter().enumerate() {
+            trail.check_effort(path)?;
             let expected = hunk.stated.saturating_add_signed(offset);
             let ending = (self.diff.text.converted && !file.is_empty())
                 .then(|| line_ending(file, from, expected));
             hunk.render(patch, ending, &mut sides);
             let search = Search {
                 file,
+                trail: &trail,
                 from,
                 expected,
                 hunk,
@@ -381,7 +384,12 @@ impl<'a> Run<'a> {
         Ok(result)
     }
 
-    fn nearest(&mut self, search: &Search<'_>, refusal: &Refusal, label: String) -> Result<Spot> {
+    fn nearest(
+        &mut self,
+        search: &Search<'_, '_>,
+        refusal: &Refusal,
+        label: String,
+    ) -> Result<Spot> {
         let explain = || explain::refusal(search, refusal, &label);
         // Applying a hunk a second time, to its twin, is no guess but a mistake.
         let spot = search

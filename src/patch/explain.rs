@@ -11,7 +11,7 @@ use crate::Error;
 const MAX_PLACES: usize = 8;
 const MAX_SHOWN_LINES: usize = 40;
 
-pub fn refusal(search: &Search<'_>, refusal: &Refusal, label: &str) -> Error {
+pub fn refusal(search: &Search<'_, '_>, refusal: &Refusal, label: &str) -> Error {
     let expected = search.expected + 1;
     match refusal {
         Refusal::AlreadyApplied(spot) => Error::patch(format!("{label} is already applied"))
@@ -30,7 +30,7 @@ pub fn refusal(search: &Search<'_>, refusal: &Refusal, label: &str) -> Error {
     }
 }
 
-fn place(search: &Search<'_>, spot: Spot) -> String {
+fn place(search: &Search<'_, '_>, spot: Spot) -> String {
     let offset = spot.line as isize - search.hunk.stated as isize;
     let heading = heading_above(search.file, spot.byte)
         .map(|heading| format!(", under `{:.100}`", heading.to_str_lossy()));
@@ -41,7 +41,7 @@ fn place(search: &Search<'_>, spot: Spot) -> String {
     )
 }
 
-fn no_match(search: &Search<'_>, label: &str) -> Error {
+fn no_match(search: &Search<'_, '_>, label: &str) -> Error {
     let (file, old) = (search.file, &search.sides.old[..]);
     let mismatch = |why: &str| Error::patch(format!("{label} does not match: {why}"));
     let as_lf = |text: &[u8]| text.replace("\r\n", "\n");
@@ -98,7 +98,7 @@ fn no_match(search: &Search<'_>, label: &str) -> Error {
 }
 
 /// The stretch of the file that shares most lines with the hunk, compared with it.
-fn nearest_text(search: &Search<'_>) -> String {
+fn nearest_text(search: &Search<'_, '_>) -> String {
     let file: Vec<&[u8]> = search.file.lines_with_terminator().collect();
     let old: Vec<&[u8]> = search
         .sides

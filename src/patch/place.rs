@@ -1,5 +1,7 @@
 //! Where a hunk goes. It lands where it was meant to, or it is refused: there is no fuzz.
 
+use std::cell::Cell;
+
 use bstr::ByteSlice;
 use memchr::memmem;
 
@@ -24,9 +26,44 @@ pub enum Refusal {
     },
 }
 
+/// The passes that one file's hunks may make over it add up to this.
+const MAX_SEARCHED_BYTES: u64 = 16 << 30;
+
+/// What the searches for one file's hunks share.
+#[derive(Default)]
+pub struct Trail<'a> {
+    /// The last line start that was asked about, and the heading above it.
+    last: Cell<(usize, Option<&'a [u8]>)>,
+    searched_bytes: Cell<u64>,
+}
+
+impl<'a> Trail<'a> {
+    /// [`heading_above`], reading no line twice as long as `byte` grows.
+    fn heading_above(&self, file: &'a [u8], byte: usize) -> Option<&'a [u8]> {
+        let known = Some(self.last.get()).filter(|(start, _)| *start <= byte);
+        let (start, earlier) = known.unwrap_or_default();
+        let heading = heading_above(&file[start..], byte - start).or(earlier);
+        self.last.set((byte, heading));
+        heading
+    }
+
+    pub fn check_effort(&self, path: &[u8]) -> crate::Result<()> {
+        if self.searched_bytes.get() <= MAX_SEARCHED_BYTES {
+            return Ok(());
+        }
+        Err(crate::Error::invalid(format!(
+            "{}: too many hunks are not at their line, or not under their heading; the search for them passed {} GiB",
+            path.as_bstr(),
+            MAX_SEARCHED_BYTES >> 30
+        ))
+        .hint("make the patch again from this version of the file"))
+    }
+}
+
 /// One hunk's search through the file as it was before the patch.
-pub struct Search<'a> {
-    pub file: &'a [u8],
+pub struct Search<'a, 'file> {
+    pub file: &'file [u8],
+    pub trail: &'a Trail<'file>,
     /// The end of the previous hunk.
     pub from: Spot,
     /// The stated line plus the previous hunk's offset.
@@ -37,7 +74,7 @@ pub struct Search<'a> {
     pub heading: &'a [u8],
 }
 
-impl Search<'_> {
+impl Search<'_, '_> {
     pub fn run(&self) -> Result<Spot, Refusal> {
         let old = &self.sides.old[..];
         let at_expected = seek(self.file, self.from, self.expected)
@@ -47,7 +84,7 @@ impl Search<'_> {
             Some(spot)
                 if old.is_empty()
                     || self.heading.is_empty()
-                    || self.is_named(heading_above(self.file, spot.byte)) =>
+                    || self.is_named(self.trail.heading_above(self.file, spot.byte)) =>
             {
                 Ok(spot)
             }
@@ -57,6 +94,8 @@ impl Search<'_> {
     }
 
     fn weigh_candidates(&self) -> Result<Spot, Refusal> {
+        let size = self.file.len() as u64;
+        self.trail.searched_bytes.update(|bytes| bytes + size);
         let mut candidates = self.matches(&self.sides.old);
         let mut applied = self.matches(&self.sides.new);
         applied.retain(|spot| !self.overlaps(*spot, &candidates));
@@ -148,12 +187,8 @@ impl Search<'_> {
 
     /// Those of `spots`, which are in order, that have the named heading.
     fn under_heading(&self, spots: &[Spot]) -> Vec<Spot> {
-        let (mut searched, mut heading) = (0, None);
-        let mut has_it = |spot: &Spot| {
-            heading = heading_above(&self.file[searched..], spot.byte - searched).or(heading);
-            searched = spot.byte;
-            self.is_named(heading)
-        };
+        let trail = Trail::default();
+        let has_it = |spot: &Spot| self.is_named(trail.heading_above(self.file, spot.byte));
         spots
             .iter()
             .copied()
@@ -249,4 +284,29 @@ pub fn heading_above(file: &[u8], byte: usize) -> Option<&[u8]> {
     lines_above(file, byte)
         .find(|line| is_heading(line))
         .map(<[u8]>::trim_ascii_end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trail_gives_the_headings_of_a_fresh_search_in_any_order() {
+        let file = b" 0\nfirst\n 1\n 2\nsecond\n 3\n";
+        let trail = Trail::default();
+        for line in [0, 1, 2, 2, 4, 5, 6, 3, 0, 6] {
+            let byte = seek(file, Spot::default(), line).unwrap().byte;
+            assert_eq!(trail.heading_above(file, byte), heading_above(file, byte));
+        }
+    }
+
+    #[test]
+    fn searching_ends_at_the_limit() {
+        let trail = Trail::default();
+        trail.searched_bytes.set(MAX_SEARCHED_BYTES);
+        assert!(trail.check_effort(b"f.c").is_ok());
+        trail.searched_bytes.update(|bytes| bytes + 1);
+        let error = trail.check_effort(b"f.c").unwrap_err().to_string();
+        assert!(error.starts_with("f.c: too many hunks"), "{error}");
+    }
 }
