@@ -5,10 +5,9 @@ import argparse
 from pathlib import Path
 from typing import NamedTuple
 
-import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Format
-from low_bit_model import matrix
+from random_model import matrix, model_file
 
 
 class Shape(NamedTuple):
@@ -71,7 +70,6 @@ def main() -> None:
     args = parser.parse_args()
     shape = SHAPES[args.shape]
 
-    writer = gguf.GGUFWriter(args.path, "qwen35")
     sizes = {
         "block_count": shape.layers,
         "vocab_size": VOCABULARY,
@@ -90,22 +88,14 @@ def main() -> None:
         "ssm.time_step_rank": shape.value_heads,
         "ssm.inner_size": shape.value_heads * STATE_SIZE,
     }
-    for key, size in sizes.items():
-        writer.add_uint32(f"qwen35.{key}", size)
-    writer.add_rope_dimension_sections([11, 11, 10, 0])
-    writer.add_layer_norm_rms_eps(1e-6)
-    writer.add_rope_freq_base(1e7)
-    writer.add_tokenizer_model("none")
+    with model_file(args.path, "qwen35", sizes, 1e7) as writer:
+        writer.add_rope_dimension_sections([11, 11, 10, 0])
 
-    for name, tensor in tensors(shape).items():
-        if isinstance(tensor, tuple):
-            writer.add_tensor(name, matrix(Format.Q4_K, *tensor), raw_dtype=Format.Q4_K)
-        else:
-            writer.add_tensor(name, tensor.astype(np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+        for name, tensor in tensors(shape).items():
+            if isinstance(tensor, tuple):
+                writer.add_tensor(name, matrix(Format.Q4_K, *tensor), raw_dtype=Format.Q4_K)
+            else:
+                writer.add_tensor(name, tensor.astype(np.float32))
 
 
 if __name__ == "__main__":

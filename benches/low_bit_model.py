@@ -6,46 +6,14 @@
 
 import argparse
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 
-import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Format
-from numpy.typing import NDArray
+from random_model import matrix, model_file
 
 WIDTH, HIDDEN, HEADS, KV_HEADS, HEAD_SIZE = 4096, 12288, 32, 8, 128
 KINDS = {"iq1_s": Format.IQ1_S, "iq1_m": Format.IQ1_M, "ternary": Format.Q4_0}
-# Where a block's f16 factors start, and the values that give its weights a mean near 0 and a deviation near 1.
-FACTORS = {
-    Format.Q4_0: (0, [1.22]),
-    Format.Q2_K: (80, [1 / 13, 1.5 / 13]),
-    Format.Q4_K: (0, [1 / 250, 7.5 / 250]),
-    Format.Q5_K: (0, [1 / 520, 15.5 / 520]),
-    Format.IQ2_XXS: (0, [1 / 54]),
-    Format.IQ1_S: (0, [1 / 7.2]),
-    Format.IQ1_M: (48, [1 / 7.2]),
-}
-# Large matrices repeat this many rows, which no cache can tell.
-DISTINCT_ROWS = 1024
-
-
-@cache
-def matrix(kind: Format, rows: int, columns: int) -> NDArray[np.uint8]:
-    random = np.random.default_rng([kind, rows, columns])
-    weights, size = gguf.GGML_QUANT_SIZES[kind]
-    blocks = random.integers(256, size=(DISTINCT_ROWS * columns // weights, size), dtype=np.uint8)
-    if kind == Format.Q4_0:
-        blocks = (blocks % 3 + 7) | (blocks // 3 % 3 + 7) << 4
-    at, factors = FACTORS[kind]
-    halves = (np.array(factors) / columns**0.5).astype(np.float16)
-    if kind == Format.IQ1_M:
-        # Its factor is spread over the top nibbles of four 16-bit fields.
-        nibbles = halves.view(np.uint16) >> np.arange(0, 16, 4) & 15
-        blocks[:, at + 1 :: 2] = blocks[:, at + 1 :: 2] & 15 | nibbles << 4
-    else:
-        blocks[:, at : at + halves.nbytes] = halves.view(np.uint8)
-    return np.resize(blocks, (rows, columns // weights * size))
 
 
 def matrices(kind: Format, layers: int, vocabulary: int) -> Iterator[tuple[str, Format, int, int]]:
@@ -72,7 +40,6 @@ def main() -> None:
     parser.add_argument("--vocabulary", type=int, default=151936)
     args = parser.parse_args()
 
-    writer = gguf.GGUFWriter(args.path, "qwen3")
     sizes = {
         "block_count": args.layers,
         "vocab_size": args.vocabulary,
@@ -84,24 +51,16 @@ def main() -> None:
         "attention.key_length": HEAD_SIZE,
         "attention.value_length": HEAD_SIZE,
     }
-    for key, size in sizes.items():
-        writer.add_uint32(f"qwen3.{key}", size)
-    writer.add_layer_norm_rms_eps(1e-6)
-    writer.add_rope_freq_base(1e6)
-    writer.add_tokenizer_model("none")
-    if args.kind == "ternary":
-        writer.add_uint32("onebit.ternary_q4_0", 128)
+    with model_file(args.path, "qwen3", sizes, 1e6) as writer:
+        if args.kind == "ternary":
+            writer.add_uint32("onebit.ternary_q4_0", 128)
 
-    for name, kind, rows, columns in matrices(KINDS[args.kind], args.layers, args.vocabulary):
-        writer.add_tensor(f"{name}.weight", matrix(kind, rows, columns), raw_dtype=kind)
-    norms = {"attn_norm": WIDTH, "ffn_norm": WIDTH, "attn_q_norm": HEAD_SIZE, "attn_k_norm": HEAD_SIZE}
-    gains = {f"blk.{layer}.{name}": size for layer in range(args.layers) for name, size in norms.items()}
-    for name, size in (gains | {"output_norm": WIDTH}).items():
-        writer.add_tensor(f"{name}.weight", np.ones(size, np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+        for name, kind, rows, columns in matrices(KINDS[args.kind], args.layers, args.vocabulary):
+            writer.add_tensor(f"{name}.weight", matrix(kind, rows, columns), raw_dtype=kind)
+        norms = {"attn_norm": WIDTH, "ffn_norm": WIDTH, "attn_q_norm": HEAD_SIZE, "attn_k_norm": HEAD_SIZE}
+        gains = {f"blk.{layer}.{name}": size for layer in range(args.layers) for name, size in norms.items()}
+        for name, size in (gains | {"output_norm": WIDTH}).items():
+            writer.add_tensor(f"{name}.weight", np.ones(size, np.float32))
 
 
 if __name__ == "__main__":
