@@ -8,16 +8,17 @@ use crate::{Error, Result};
 
 /// Fails unless every commit from before the kill is still there. Author times outlive a rebase.
 pub fn refuse(work: &WorkTree, record: &Record) -> Result<()> {
+    if record.rebasing.is_empty() {
+        return Ok(());
+    }
+    let new = work.commits(record.base)?;
+    let mut present = FxHashMap::<_, usize>::default();
+    for (_, commit) in &new {
+        *present.entry(commit.author.seconds).or_default() += 1;
+    }
     for &tip in &record.rebasing {
-        let (old, new) = (
-            work.commits_to(record.base, tip)?,
-            work.commits(record.base)?,
-        );
+        let (old, mut left) = (work.commits_to(record.base, tip)?, present.clone());
         let folded = old[old.len() - 1].1.tree.id()? == new[new.len() - 1].1.tree.id()?;
-        let mut left = FxHashMap::<_, usize>::default();
-        for (_, commit) in &new {
-            *left.entry(commit.author.seconds).or_default() += 1;
-        }
         for (id, commit) in &old {
             if folded && message::is_fixup(&commit.message) {
                 continue;

@@ -38,7 +38,7 @@ pub struct Trail<'a> {
 }
 
 impl<'a> Trail<'a> {
-    /// [`heading_above`], reading no line twice as long as `byte` grows.
+    /// [`heading_above`]. While `byte` only grows, each line is read once.
     fn heading_above(&self, file: &'a [u8], byte: usize) -> Option<&'a [u8]> {
         let known = Some(self.last.get()).filter(|(start, _)| *start <= byte);
         let (start, earlier) = known.unwrap_or_default();

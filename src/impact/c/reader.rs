@@ -53,23 +53,18 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    fn spelled(&self, indices: impl Iterator<Item = usize>) -> String {
+        let texts = indices.map(|index| self.tokens[index].text);
+        spell(texts.filter(|&text| text != ";"))
+    }
+
     fn words(&self, bytes: Range<usize>) -> String {
-        spell(
-            self.skeleton
-                .kept(bytes)
-                .map(|index| self.tokens[index].text)
-                .filter(|&text| text != ";"),
-        )
+        self.spelled(self.skeleton.kept(bytes))
     }
 
     /// Part of a declaration as its users see it, `DEPRECATED` and the like included.
     fn signature(&self, bytes: Range<usize>) -> String {
-        spell(
-            self.skeleton
-                .annotated(bytes)
-                .map(|index| self.tokens[index].text)
-                .filter(|&text| text != ";"),
-        )
+        self.spelled(self.skeleton.annotated(bytes))
     }
 
     /// A digest of a node, with the bodies that the parser did not see.
