@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{DEFAULT_TREE, FOLDER, LOG, OTHER_TREES, store, workshop};
+use super::{DEFAULT_TREE, FOLDER, LOG, OTHER_TREES, log, store, workshop};
 use crate::files::{self, Guard, remove};
 use crate::{Context, Error, Result, disk};
 
@@ -18,7 +18,9 @@ pub fn clean(root: &Path, force: bool, context: &Context) -> Result<Vec<PathBuf>
     let mut trees = subfolders(&build.join(OTHER_TREES))?;
     trees.push(build.join(DEFAULT_TREE));
     for tree in trees.iter().filter(|tree| !force && tree.exists()) {
-        let edits = disk::hand_edits(tree)?;
+        let mut edits = disk::inspect(tree)?.1;
+        // A scan passes over a repository, whose commits and stashes are someone's work too.
+        edits.extend(tree.join(".git").exists().then(|| ".git".into()));
         if !edits.is_empty() {
             return Err(Error::invalid(format!("{} has hand edits", tree.display()))
                 .with_detail(edits.join("\n"))
@@ -56,7 +58,7 @@ pub fn clean(root: &Path, force: bool, context: &Context) -> Result<Vec<PathBuf>
 /// Removes the binaries and the log of one build. Returns whether `folder` held one.
 fn unpublish(folder: &Path) -> Result<bool> {
     let record = store::Record::read(folder);
-    if record.is_none() && !folder.join(LOG).is_file() {
+    if record.is_none() && !log::is_ours(&folder.join(LOG)) {
         return Ok(false);
     }
     let bin = folder.join("bin");

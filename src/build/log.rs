@@ -3,14 +3,24 @@
 use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::Job;
 use crate::progress::{Progress, Task, Unit};
-use crate::{Error, Result, ResultExt};
+use crate::{Error, Result, ResultExt, files};
 
 /// How much of a failed command's output its error shows.
 const SHOWN_LINES: usize = 40;
+
+/// What stands before each command, and so at the start of a log.
+const PROMPT: &str = "$ ";
+
+/// Whether `path` is a log of ours, and not some other build's file of the same name.
+pub(super) fn is_ours(path: &Path) -> bool {
+    let log = files::read(path).ok().flatten();
+    log.is_some_and(|log| log.is_empty() || log.starts_with(PROMPT.as_bytes()))
+}
 
 pub(super) struct Log<'a> {
     file: fs_err::File,
@@ -56,7 +66,7 @@ impl<'a> Log<'a> {
         let words: Vec<_> = std::iter::once(command.get_program())
             .chain(command.get_args())
             .collect();
-        self.write(&format!("$ {}", quoted(&words)))?;
+        self.write(&format!("{PROMPT}{}", quoted(&words)))?;
         let (reader, writer) = std::io::pipe()?;
         let mut child = command
             .stdin(Stdio::null())

@@ -76,6 +76,9 @@ pub fn export(set: &Set, options: &ExportOptions) -> Result<Exported> {
     let commits = complete_new(squashed_commits(&work, &mut record)?, &record.begun)?;
     let selection = Selection::unchecked(&set.manifest, &record.request)?;
     let candidates = candidates(set, &selection, &record, &commits, options.force)?;
+    if !work.is_on_branch()? {
+        refuse_drops(&record, &commits)?;
+    }
     let attempt = |confine_new| {
         let exporter = Exporter {
             draft: set.draft()?,
@@ -146,6 +149,20 @@ pub fn export(set: &Set, options: &ExportOptions) -> Result<Exported> {
         patches,
         untracked,
     })
+}
+
+/// Checking out an earlier commit, to look at it or to amend it, must not delete the patches after it.
+fn refuse_drops(record: &Record, commits: &[(ObjectId, Commit)]) -> Result<()> {
+    let owners = identify(&commits[1..], &record.entries);
+    let kept: FxHashSet<_> = owners.iter().flatten().map(|entry| &entry.id).collect();
+    match record.entries.iter().find(|entry| !kept.contains(&entry.id)) {
+        None => Ok(()),
+        Some(entry) => Err(Error::invalid(format!(
+            "the work tree is not on the branch `patches`, and has no commit for patch {}",
+            entry.id
+        ))
+        .hint("go back with `git switch patches`; to drop patches, make this commit that branch with `git switch -C patches`")),
+    }
 }
 
 fn squashed_commits(work: &WorkTree, record: &mut Record) -> Result<Vec<(ObjectId, Commit)>> {

@@ -101,12 +101,9 @@ pub struct Exporting {
 impl Exporting {
     /// Takes back what an interrupted export wrote, unless one of those files was edited since.
     pub fn take_back(&self, set: &Set) -> Result<()> {
-        for (path, new) in &self.redo.0 {
-            let found = set.read(path)?;
-            if found != *new && Some(&found) != self.undo.0.get(path) {
-                return Ok(());
-            }
+        match self.redo.edited_since(&self.undo, set)? {
+            Some(_) => Ok(()),
+            None => self.undo.write(&set.root),
         }
-        self.undo.write(&set.root)
     }
 }

@@ -175,6 +175,11 @@ impl WorkTree {
         from_oid(self.repository.refname_to_id(BASE_TAG)?)
     }
 
+    /// Whether the branch that holds the patches is checked out.
+    pub fn is_on_branch(&self) -> Result<bool> {
+        Ok(self.repository.head()?.name_bytes() == BRANCH.as_bytes())
+    }
+
     /// Whether a rebase, merge or the like is half done.
     pub fn is_busy(&self) -> bool {
         self.repository.state() != RepositoryState::Clean

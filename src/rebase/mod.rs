@@ -137,6 +137,7 @@ pub fn resume(set: &Set, retire: Option<&str>) -> Result<Report> {
         Error::invalid("no rebase is in progress").hint("start one with `lfpatch rebase --onto B`")
     })?;
     if let Some(commit) = &state.commit {
+        commit.refuse_edits(set)?;
         return finish(set, commit);
     }
     if state.patches != fingerprint(set, &state.release)? {
@@ -179,6 +180,7 @@ pub fn abort(set: &Set) -> Result<bool> {
         ..
     })) = &state
     {
+        commit.refuse_edits(set)?;
         commit.undo.write(&set.root)?;
     }
     State::remove(set)?;

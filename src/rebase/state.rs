@@ -10,7 +10,7 @@ use crate::digest::Sha256;
 use crate::lock::Pin;
 use crate::pins::Movement;
 use crate::set::{Changes, Set};
-use crate::{Result, ResultExt, files};
+use crate::{Error, Result, ResultExt, files};
 
 #[derive(Serialize, Deserialize)]
 pub struct State {
@@ -46,6 +46,18 @@ pub struct Commit {
     pub redo: Changes,
     pub undo: Changes,
     pub report: super::Report,
+}
+
+impl Commit {
+    pub fn refuse_edits(&self, set: &Set) -> Result<()> {
+        match self.redo.edited_since(&self.undo, set)? {
+            None => Ok(()),
+            Some(path) => Err(Error::invalid(format!(
+                "{path} was edited after the rebase began to write it, and would be overwritten"
+            ))
+            .hint("take that edit back for now, or move the file away")),
+        }
+    }
 }
 
 fn file(set: &Set) -> PathBuf {

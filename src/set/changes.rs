@@ -28,6 +28,18 @@ impl Changes {
         Ok((redo, undo))
     }
 
+    /// After a write of these that stopped half way: a file that has since got other content than
+    /// theirs or `undo`'s, which finishing the write or taking it back would destroy.
+    pub fn edited_since(&self, undo: &Self, set: &Set) -> Result<Option<&str>> {
+        for (path, new) in &self.0 {
+            let found = set.read(path)?;
+            if found.is_some() && found != *new && Some(&found) != undo.0.get(path) {
+                return Ok(Some(path));
+            }
+        }
+        Ok(None)
+    }
+
     /// Nothing is replaced until all is on the disk. Then come the files, the manifest, the lock
     /// and the deletions: whenever this stops, the manifest names no missing file, and the lock
     /// vouches for nothing untrue.

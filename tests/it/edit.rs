@@ -254,6 +254,17 @@ fn work_is_never_dropped() {
 }
 
 #[test]
+fn checking_out_an_earlier_commit_drops_no_patch() {
+    let sandbox = Sandbox::with_set();
+    sandbox.ok(&["edit"]);
+    sandbox.git(WORK, &["checkout", "-q", "HEAD^"]);
+    let refused = || drop(sandbox.run(&["export"]).exits(2).says("for patch 3"));
+    assert!(touched(&sandbox, refused).is_empty());
+    sandbox.git(WORK, &["switch", "-qC", "patches"]);
+    assert!(export(&sandbox, &[]).contains(&"3.patch".into()));
+}
+
+#[test]
 fn a_conflict_with_a_later_patch_is_resolved_in_git() {
     let sandbox = Sandbox::with_set();
     sandbox.ok(&["edit", "1"]);

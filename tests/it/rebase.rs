@@ -525,8 +525,11 @@ fn a_rebase_that_stopped_while_writing_goes_either_way() {
             .exits(2);
         // Nothing is replaced until all is staged, so the file that a kill would leave is put there.
         assert_eq!(sandbox.read("a.txt"), "r1\n");
-        sandbox.write("a.txt", "r2\n");
         fs_err::remove_file(sandbox.path("patches/r2")).unwrap();
+        sandbox.write("a.txt", "my edit\n");
+        let refused = sandbox.run(&["rebase", flag]).exits(2);
+        refused.says("a.txt was edited");
+        sandbox.write("a.txt", "r2\n");
         sandbox.ok(&["rebase", flag]);
         assert_eq!(
             sandbox.read("a.txt"),

@@ -271,6 +271,20 @@ fn hand_edits_and_the_users_files_outlive_build_and_clean() {
 }
 
 #[test]
+fn clean_spares_a_repository_in_the_tree_and_other_builds_logs() {
+    let sandbox = script_set();
+    sandbox.ok(&["build"]);
+    sandbox.write("build/mine/build.log", "my results\n");
+    sandbox.commit("build/tree", "My work");
+    sandbox.run(&["clean"]).exits(2).says(".git");
+    sandbox.ok(&["clean", "--force"]);
+    assert_eq!(
+        Vec::from_iter(sandbox.files("build").into_keys()),
+        [std::path::Path::new("mine/build.log")]
+    );
+}
+
+#[test]
 fn doctor_reports_with_or_without_a_set() {
     let sandbox = script_set();
     sandbox
