@@ -118,6 +118,8 @@ impl<'a> Replayer<'a> {
             replayer.versions.push(version);
         }
         let _ = (0..replayer.members.len()).all(|patch| replayer.push(patch));
+        // Left at the series' end, it would be too far from a lone patch to ever serve one.
+        replayer.current = replayer.spare.clone();
         Ok(replayer)
     }
 
