@@ -38,7 +38,7 @@ pub fn cached(context: &Context, sha256: Sha256) -> Result<Option<Tree>> {
         .join(sha256.to_string());
     let spool = files::optional(fs_err::File::open(stem.with_extension("spool")))?;
     let both = Index::load(&stem.with_extension("index"))?.zip(spool);
-    both.map(|(index, spool)| index.into_tree(&Spool::open(spool.into_file())?))
+    both.map(|(index, spool)| Tree::stored(index.files(), &Spool::open(spool.into_file())?))
         .transpose()
 }
 

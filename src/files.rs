@@ -1,6 +1,6 @@
 //! Small file operations that stay right when a run is killed or another runs beside it.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use tempfile::{NamedTempFile, TempPath};
@@ -32,7 +32,13 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     if !metadata.is_file() {
         return Err(Error::invalid(format!("{} is not a file", path.display())));
     }
-    Ok(optional(fs_err::read(path))?)
+    let Some(file) = optional(fs_err::File::open(path))? else {
+        return Ok(None);
+    };
+    // `take` keeps the file from being asked for its size again, which doubles the system calls.
+    let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
+    file.take(u64::MAX).read_to_end(&mut bytes)?;
+    Ok(Some(bytes))
 }
 
 /// How the names of temporary files start.

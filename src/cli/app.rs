@@ -34,7 +34,7 @@ impl App {
             std::env::set_current_dir(directory)
                 .context(|| format!("cannot enter {}", directory.display()))?;
         }
-        start_workers()?;
+        super::workers::start()?;
         let context = Context {
             cache: Cache::from_env()?,
             progress: Arc::new(Terminal::default()),
@@ -48,7 +48,7 @@ impl App {
 
     /// The set that the current folder is in.
     pub fn set(&self) -> Result<Set> {
-        Set::find(&std::env::current_dir()?, &self.context)
+        Set::find(&std::env::current_dir()?, &self.context).inspect(Set::never_free_sources)
     }
 
     /// Gives the command's result: `value`, a JSON object, with `--json`, and `text` without.
@@ -68,21 +68,6 @@ impl App {
     pub(super) fn finish(self, outcome: Result<()>) -> ExitCode {
         conclude(self.json, self.document.into_inner(), outcome)
     }
-}
-
-/// Makes this thread one of the workers. It then never sleeps while others wake up, which would
-/// take longer than all the work on a small set.
-fn start_workers() -> Result<()> {
-    /// File systems stop scaling before this, and each thread costs startup time.
-    const MAX_WORKERS: usize = 16;
-    let workers =
-        std::thread::available_parallelism().map_or(1, |count| count.get().min(MAX_WORKERS));
-    let pool = rayon::ThreadPoolBuilder::new()
-        .num_threads(workers)
-        .use_current_thread()
-        .build();
-    pool.map(std::mem::forget)
-        .context(|| "cannot start threads")
 }
 
 /// Writes `text` to stdout, ending it with a newline. A closed pipe is no error.

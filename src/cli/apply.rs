@@ -1,6 +1,5 @@
 //! `lfpatch apply`.
 
-use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -27,8 +26,7 @@ pub struct ApplyArgs {
 }
 
 pub fn run(app: &App, args: ApplyArgs) -> Result<()> {
-    // Freeing a large base file by file takes longer than leaving it to the system.
-    let set = ManuallyDrop::new(app.set()?);
+    let set = app.set()?;
     let selection = set.select(&args.selection.request())?;
     let default = Path::new("build/tree");
     let applied = match (&args.in_place, &args.out) {

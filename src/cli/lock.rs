@@ -1,7 +1,5 @@
 //! `lfpatch lock`.
 
-use std::mem::ManuallyDrop;
-
 use clap::Args;
 use lfpatch::Result;
 use lfpatch::manifest::Os;
@@ -17,8 +15,7 @@ pub struct LockArgs {
 }
 
 pub fn run(app: &App, args: &LockArgs) -> Result<()> {
-    // Never freed, as in `apply`.
-    let set = ManuallyDrop::new(app.set()?);
+    let set = app.set()?;
     let (lock, changes) = set.update_lock(args.update_toolchain)?;
     let trees = lock
         .releases

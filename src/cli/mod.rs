@@ -15,6 +15,7 @@ mod selection;
 mod status;
 mod switches;
 mod table;
+mod workers;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -61,7 +61,7 @@ fn output_state(set: &Set) -> Result<(&'static str, Vec<String>)> {
     if !folder.is_dir() {
         return Ok(("not applied", Vec::new()));
     }
-    let edits = disk::hand_edits(&folder)?;
+    let (found, edits) = disk::inspect(&folder)?;
     if !edits.is_empty() {
         return Ok(("edited by hand", edits));
     }
@@ -71,7 +71,7 @@ fn output_state(set: &Set) -> Result<(&'static str, Vec<String>)> {
             ..Request::default()
         })
         .and_then(|selection| set.tree(&selection)?.id());
-    let current = wanted.ok() == Some(disk::read_back(&folder, &|_, _| Ok(true))?.id()?);
+    let current = wanted.ok() == Some(found.id()?);
     Ok((
         if current {
             "current"

@@ -3,11 +3,13 @@
 //! A journal lists the versions of each file that lfpatch wrote, and the originals are kept
 //! beside it. So a later run can tell its own work from a hand edit, and start from the base.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
+use walkdir::WalkDir;
 
 use super::journal::{Journal, Touch};
 use super::scan::read_link;
@@ -298,16 +300,14 @@ impl<'a> InPlace<'a> {
                 }
             }
             if found.is_folder {
-                let content =
-                    super::scan(&self.on_disk(&touch.path), &Default::default(), &|_, _| {
-                        Ok(true)
-                    })?;
-                if !content
-                    .files()
-                    .iter()
-                    .all(|(name, _)| goes(&path::join(&touch.path, name)))
-                {
-                    return blocked(&touch.path, "a folder");
+                // Not a scan, which would pass over a `.git` in it.
+                for entry in WalkDir::new(self.on_disk(&touch.path)) {
+                    let entry = entry?;
+                    let inner = entry.path().strip_prefix(&self.state.folder);
+                    let names = inner.into_iter().flatten().map(OsStr::as_encoded_bytes);
+                    if !entry.file_type().is_dir() && !goes(&bstr::join("/", names)) {
+                        return blocked(&touch.path, "a folder");
+                    }
                 }
             }
         }
@@ -343,7 +343,7 @@ impl<'a> InPlace<'a> {
             });
         }
         arrivals
-            .iter()
+            .par_iter()
             .try_for_each(|(touch, found)| self.place(touch, *found))?;
         let added = arrivals
             .iter()

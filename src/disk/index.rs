@@ -5,15 +5,14 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::SystemTime;
 
-use bstr::ByteSlice;
+use bstr::{BString, ByteSlice};
 use rustc_hash::FxHashMap;
 
 use super::Stat;
 use crate::digest::Digest;
-use crate::tree::{File, FileId, Mode, Node, Store, Tree, path};
+use crate::tree::{File, FileId, Mode, Node, Tree, path};
 use crate::{Result, files};
 
 const MAGIC: &[u8] = b"lfpatch index 1\n";
@@ -64,6 +63,12 @@ pub struct Listing {
 }
 
 impl Listing {
+    /// With room for about as much as `index` has.
+    pub fn like(index: &Index) -> Self {
+        let bytes = Vec::with_capacity(index.bytes.len() * 9 / 8);
+        Self { bytes, len: 0 }
+    }
+
     /// Adds the record of `name` in `folder`.
     pub fn push(&mut self, folder: &[u8], name: &[u8], Record { file, stat }: Record) {
         let (mode, blob) = file.map_or((0, [0; 20]), |file| (file.mode.bits(), file.blob.0));
@@ -117,6 +122,21 @@ pub struct Folder<'a> {
 }
 
 impl Folder<'_> {
+    /// Like [`Self::get`], for names that are asked for in order.
+    pub fn advance_to(&mut self, name: &[u8]) -> Option<Record> {
+        loop {
+            let (first, rest) = self.names.split_first()?;
+            let order = self.bytes[first.clone()].cmp(name);
+            if order.is_gt() {
+                return None;
+            }
+            self.names = rest;
+            if order.is_eq() {
+                return Some(Record::decode(&self.bytes[first.end + 1..]));
+            }
+        }
+    }
+
     pub fn get(self, name: &[u8]) -> Option<Record> {
         let found = self
             .names
@@ -172,17 +192,16 @@ impl Index {
         Self::save(path, records.into_iter().collect::<Result<Vec<_>>>()?)
     }
 
-    /// The listed tree, with its files' bytes in `store`.
-    pub fn into_tree(self, store: &Arc<dyn Store>) -> Result<Tree> {
-        let files = self.folders.iter().flat_map(|(folder, names)| {
-            names.iter().map(|name| {
+    /// Every path, in no order. One with no file is an empty folder.
+    pub fn files(&self) -> impl Iterator<Item = (BString, Option<FileId>)> {
+        self.folders.iter().flat_map(move |(folder, names)| {
+            names.iter().map(move |name| {
                 (
                     path::join(folder, &self.bytes[name.clone()]),
                     Record::decode(&self.bytes[name.end + 1..]).file,
                 )
             })
-        });
-        Tree::stored(files, store)
+        })
     }
 
     pub fn folder(&self, path: &[u8]) -> Folder<'_> {

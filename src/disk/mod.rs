@@ -15,7 +15,7 @@ mod sys;
 pub use in_place::{InPlace, Patcher, undo_in_place};
 pub use index::{Index, Record};
 pub use journal::Touch;
-pub use out::{hand_edits, read_back, write};
+pub use out::{inspect, read_back, write};
 pub use scan::{Filter, scan, scan_cached};
 pub use stat::Stat;
 pub use state::state_folder;

@@ -70,8 +70,8 @@ impl Scan<'_> {
             ))
             .context(failure()));
         }
-        let (mut entries, mut folders): (Vec<Entry>, Vec<_>) = Default::default();
-        let (records, mut path) = (self.index.folder(prefix), path::join(prefix, b""));
+        let (mut files, mut folders) = (Vec::new(), Vec::new());
+        let (mut records, mut path) = (self.index.folder(prefix), path::join(prefix, b""));
         let start = path.len();
         for entry in std::fs::read_dir(folder).context(failure)? {
             let entry = entry.context(failure)?;
@@ -87,9 +87,15 @@ impl Scan<'_> {
             }
             if is_folder {
                 folders.push((name, path.clone()));
-            } else if let Some(file) = self.file(&entry, folder, &name, records.get(&name))? {
-                entries.push((name, Node::File(file)));
+            } else {
+                files.push((name, entry));
             }
+        }
+        files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let mut entries = Vec::with_capacity(files.len() + folders.len());
+        for (name, entry) in files {
+            let file = self.file(&entry, folder, &name, records.advance_to(&name))?;
+            entries.extend(file.map(|file| (name, Node::File(file))));
         }
         let folders = folders.into_par_iter().map(|(name, path)| {
             let tree = self.folder(&folder.join(name.to_path_lossy()).into(), &path, depth + 1)?;

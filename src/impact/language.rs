@@ -52,3 +52,10 @@ impl Language {
         }
     }
 }
+
+/// Whether a file's macros are there for other files to use.
+pub fn is_header(path: &[u8]) -> bool {
+    [".h", ".hh", ".hpp", ".hxx", ".cuh"]
+        .iter()
+        .any(|end| path.ends_with(end.as_bytes()))
+}

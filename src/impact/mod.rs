@@ -9,18 +9,23 @@ mod rust;
 mod symbol;
 mod syntax;
 mod users;
+mod watch;
 
-use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::tree::{self, File, Mode, Tree};
-use crate::{Result, ResultExt};
-use c::Annotations;
+use crate::manifest::Release;
+use crate::set::Set;
+use crate::source::{Origin, Source, folder, snapshot};
+use crate::tree::{self, File, Mode, Node, Tree};
+use crate::{Error, Result};
+use c::{Annotations, Defines};
 pub use compare::{Change, Verb};
-use language::Language;
+use language::{Language, is_header};
 pub use symbol::Kind;
 pub use users::{User, users};
+pub use watch::Globs;
+use watch::Watch;
 
 /// Larger files are generated tables, and are listed as changed without being read.
 const MAX_FILE_BYTES: usize = 16 << 20;
@@ -41,67 +46,60 @@ pub struct Note {
     pub note: String,
 }
 
-/// Globs over paths. A folder's name stands for all that is in it.
-pub struct Globs(GlobSet);
-
-impl Globs {
-    pub fn new(patterns: &[String]) -> Result<Self> {
-        let mut set = GlobSetBuilder::new();
-        for pattern in patterns {
-            let plain = pattern.trim_start_matches("./").trim_end_matches('/');
-            for text in [plain, &format!("{plain}/**")] {
-                set.add(
-                    GlobBuilder::new(text)
-                        .literal_separator(true)
-                        .build()
-                        .context(|| "cannot read a glob")?,
-                );
-            }
-        }
-        set.build().map(Self).context(|| "cannot compile the globs")
-    }
-
-    /// The indices of the patterns that match, in order.
-    pub fn matches(&self, path: &str) -> impl Iterator<Item = usize> + use<> {
-        self.0.matches(path).into_iter().map(|index| index / 2)
-    }
-}
-
 impl Impact {
+    /// From the locked base of `release` to `onto`.
+    pub fn of(set: &Set, release: &Release, onto: &Source, watch: &[String]) -> Result<Self> {
+        let unlocked = || {
+            Error::invalid(format!("release {} is not in the lock", release.name))
+                .hint("run `lfpatch lock`")
+        };
+        let pin = &(set.lock()?.release(&release.name).ok_or_else(unlocked)?).base;
+        let watched = Watch::new(watch)?;
+        let read_new = || match onto.origin() {
+            Origin::Folder(_) if !watch.is_empty() => {
+                folder::read_part(&set.context, &set.root, onto, &|path| watched.needs(path))
+            }
+            _ => Ok(set.fetch(onto, None)?.tree),
+        };
+        let (new, listed) = rayon::join(read_new, || {
+            snapshot::unedited(&set.context, &set.root, pin)
+        });
+        let (new, users) = (new?, users(set, &release.name)?);
+        let since = |old: &Tree| Self::watching(old, &new, &watched, &users);
+        // The listed tree fails at the first file that was edited since it was locked.
+        match listed?.and_then(|old| since(&old).ok()) {
+            Some(impact) => Ok(impact),
+            None => since(&set.pinned_base(pin)?.tree),
+        }
+    }
+
     /// With nothing to `watch`, every file in a known language is watched.
     pub fn between(old: &Tree, new: &Tree, watch: &[String], users: &[User]) -> Result<Self> {
-        let globs = Globs::new(watch)?;
-        let rank = |path: &str| {
-            if watch.is_empty() {
-                Language::of(path).map(|_| 0)
-            } else {
-                globs.matches(path).next()
-            }
-        };
-        let mut files: Vec<_> = (old.diff(new)?.into_iter())
-            .filter_map(|file| Some((rank(&file.path.to_string())?, file)))
-            .collect();
-        files.sort_by_key(|(rank, _)| *rank);
+        Self::watching(old, new, &Watch::new(watch)?, users)
+    }
 
-        let needs_annotations = files.iter().any(|(_, file)| {
-            Language::of(&file.path.to_string()).is_some_and(Language::is_c_family)
-        });
-        let annotations = if needs_annotations {
-            annotations(old, new, &files)?
-        } else {
-            Annotations::default()
+    fn watching(old: &Tree, new: &Tree, watch: &Watch<'_>, users: &[User]) -> Result<Self> {
+        let watched = |tree: &Tree| {
+            let part = tree.only(&|path| watch.covers(path));
+            part.id().map(|_| part)
         };
+        let (before, after) = rayon::join(|| watched(old), || watched(new));
+        let (before, after) = (before?, after?);
+        let mut files = before.diff(&after)?;
+        files.sort_by_cached_key(|file| watch.rank(&file.path));
+
+        let annotations = annotations(old, new, &files)?;
         let examined: Vec<_> = files
             .par_iter()
             .with_max_len(1)
-            .map(|(_, file)| examine(file, &annotations))
+            .map(|file| examine(file, &annotations))
             .collect::<Result<_>>()?;
 
         let mut impact = Self {
-            unmatched: unmatched(watch, &globs, [old, new]),
+            unmatched: watch.unmatched([&before, &after]),
             ..Self::default()
         };
-        for ((_, file), (changes, note)) in files.iter().zip(examined) {
+        for (file, (changes, note)) in files.iter().zip(examined) {
             impact.changes.extend(changes);
             impact.notes.extend(note.map(|note| Note {
                 file: file.path.to_string(),
@@ -121,54 +119,27 @@ impl Impact {
     }
 }
 
-fn unmatched(watch: &[String], globs: &Globs, trees: [&Tree; 2]) -> Vec<String> {
-    let mut matched = vec![false; watch.len()];
-    for (path, _) in trees
-        .into_iter()
-        .filter(|_| !watch.is_empty())
-        .flat_map(Tree::files)
-    {
-        globs
-            .matches(&path.to_string())
-            .for_each(|index| matched[index] = true);
-    }
-    watch
-        .iter()
-        .zip(matched)
-        .filter(|(_, matched)| !matched)
-        .map(|(glob, _)| glob.clone())
-        .collect()
-}
-
 /// Learns from the new tree's headers and both versions of the changed files. One table serves
 /// both sides, so that equal text always reads the same.
-fn annotations(old: &Tree, new: &Tree, changed: &[(usize, tree::Change)]) -> Result<Annotations> {
-    let is_header = |path: &[u8]| {
-        [".h", ".hh", ".hpp", ".hxx", ".cuh"]
-            .iter()
-            .any(|end| path.ends_with(end.as_bytes()))
-    };
-    let mut files = new.files();
-    files.extend(
-        old.files()
-            .into_iter()
-            .filter(|(path, _)| new.get(path).is_none()),
-    );
-    files.retain(|(path, _)| is_header(path));
-    for (_, change) in changed.iter().filter(|(_, change)| {
+fn annotations(old: &Tree, new: &Tree, changed: &[tree::Change]) -> Result<Annotations> {
+    let is_c = |change: &&tree::Change| {
         Language::of(&change.path.to_string()).is_some_and(Language::is_c_family)
-    }) {
-        files.extend(
-            change
-                .old
-                .iter()
-                .chain(&change.new)
-                .map(|file| (change.path.clone(), file)),
-        );
+    };
+    let mut files = Vec::new();
+    if changed.iter().any(|change| is_c(&change)) {
+        for (tree, is_new) in [(new, true), (old, false)] {
+            tree.walk(&mut |path, node| match node {
+                Node::File(file) if is_header(path) && (is_new || new.get(path).is_none()) => {
+                    files.push(file);
+                }
+                _ => {}
+            });
+        }
     }
-    let defines = files
-        .par_iter()
-        .map(|(_, file)| Ok(Annotations::defines(&file.blob.bytes()?)));
+    let changed = changed.iter().filter(is_c);
+    files.extend(changed.flat_map(|change| change.old.iter().chain(&change.new)));
+    let defines =
+        (files.par_iter().with_max_len(16)).map(|file| Ok(Defines::of(&file.blob.bytes()?)));
     Ok(Annotations::learn(&defines.collect::<Result<Vec<_>>>()?))
 }
 

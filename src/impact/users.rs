@@ -81,7 +81,7 @@ fn sources(set: &Set) -> Result<BTreeSet<String>> {
                 .unwrap_or(entry.path())
                 .to_string_lossy()
                 .replace(MAIN_SEPARATOR, "/");
-            if entry.file_type().is_file() && globs.matches(&path).next().is_some() {
+            if entry.file_type().is_file() && globs.matches(path.as_bytes()).next().is_some() {
                 found = true;
                 paths.insert(path);
             }

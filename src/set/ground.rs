@@ -45,6 +45,12 @@ impl Layer {
 }
 
 impl Set {
+    /// For a process that ends with the set: freeing a large base file by file takes longer than
+    /// leaving it to the system.
+    pub fn never_free_sources(&self) {
+        std::mem::forget(self.fetched.clone());
+    }
+
     /// A source's files; see [`Source::fetch`].
     pub fn fetch(&self, source: &Source, pin: Option<&Pin>) -> Result<Fetched> {
         let pin = pin.filter(|pin| pin.source.same_origin(source));

@@ -6,11 +6,38 @@ use bstr::ByteSlice;
 use globset::{GlobBuilder, GlobSet};
 
 use super::Source;
+use crate::disk::{Filter, Index};
 use crate::git::Tracked;
 use crate::tree::Tree;
 use crate::{Context, Result, ResultExt, disk};
 
-pub fn read(context: &Context, root: &Path, path: &str, source: &Source) -> Result<Tree> {
+pub fn read(context: &Context, root: &Path, source: &Source) -> Result<Tree> {
+    read_by(context, root, source, |folder, takes| {
+        disk::scan_cached(context, folder, takes)
+    })
+}
+
+/// At least the files that are `needed`. None is opened before its bytes or its id are asked for.
+pub fn read_part(
+    context: &Context,
+    root: &Path,
+    source: &Source,
+    needed: &(impl Fn(&[u8]) -> bool + Sync),
+) -> Result<Tree> {
+    read_by(context, root, source, |folder, takes| {
+        disk::scan(folder, &Index::default(), &|path, is_folder| {
+            Ok((is_folder || needed(path)) && takes(path, is_folder)?)
+        })
+    })
+}
+
+fn read_by(
+    context: &Context,
+    root: &Path,
+    source: &Source,
+    scan: impl FnOnce(&Path, Filter<'_>) -> Result<Tree>,
+) -> Result<Tree> {
+    let path = source.path.as_deref().unwrap_or_default();
     let folder =
         fs_err::canonicalize(root.join(path)).context(|| format!("cannot read the base {path}"))?;
     let tracked = source
@@ -23,10 +50,10 @@ pub fn read(context: &Context, root: &Path, path: &str, source: &Source) -> Resu
         Some(tracked) => tracked.takes(path, is_folder),
         None => Ok(true),
     };
-    let mut tree = disk::scan_cached(context, &folder, &takes)?;
+    let mut tree = scan(&folder, &takes)?;
     if source.tracked {
         // A clone would not have them.
-        tree = tree.without_empty_folders();
+        tree = tree.only(&|_| true);
     }
     if disk::undo_in_place(&folder, &mut tree)? > 0 {
         context.progress.note(&format!(

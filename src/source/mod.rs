@@ -1,6 +1,6 @@
 //! Where a base or a layer comes from: a folder, an archive or a git commit.
 
-mod folder;
+pub(crate) mod folder;
 pub mod snapshot;
 
 use std::fmt;
@@ -228,8 +228,8 @@ impl Source {
     pub fn fetch(&self, context: &Context, root: &Path, pin: Option<&Pin>) -> Result<Fetched> {
         let pin = pin.filter(|pin| pin.source.same_origin(self));
         let mut fetched = match self.origin() {
-            Origin::Folder(path) => Fetched {
-                tree: folder::read(context, root, path, self)?,
+            Origin::Folder(_) => Fetched {
+                tree: folder::read(context, root, self)?,
                 ..Fetched::default()
             },
             Origin::Archive(location) => {

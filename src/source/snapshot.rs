@@ -4,12 +4,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use bstr::BString;
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
+use super::Origin;
 use crate::digest::{ObjectId, TreeId};
 use crate::disk::Index;
 use crate::git::Enclosing;
-use crate::tree::{File, Store, Tree};
+use crate::lock::Pin;
+use crate::tree::{File, Store, Tree, path};
 use crate::{Context, Error, Result, files};
 
 fn listing(context: &Context, id: TreeId) -> PathBuf {
@@ -51,7 +55,7 @@ pub fn recall(
             return Ok(Some(tree));
         }
     }
-    let mut unchanged = rustc_hash::FxHashMap::default();
+    let mut unchanged = FxHashMap::default();
     for (_, file) in current.files() {
         unchanged.insert(file.blob.id()?, file.blob.clone());
     }
@@ -59,15 +63,52 @@ pub fn recall(
         folder: context.cache.root().join("blobs"),
         unchanged,
     });
+    listed(context, id, |_| store)
+}
+
+/// The locked tree of a folder base, from its listing and with no look at the folder. Each file is
+/// checked when it is read, so one that was edited since is an error then.
+pub fn unedited(context: &Context, root: &Path, pin: &Pin) -> Result<Option<Tree>> {
+    let Origin::Folder(folder) = pin.source.origin() else {
+        return Ok(None);
+    };
+    listed(context, pin.tree, |index| {
+        let paths = index
+            .files()
+            .filter_map(|(path, file)| Some((file?.blob, path)));
+        Arc::new(Unedited {
+            folder: root.join(folder),
+            paths: paths.collect(),
+        })
+    })
+}
+
+fn listed(
+    context: &Context,
+    id: TreeId,
+    store: impl FnOnce(&Index) -> Arc<dyn Store>,
+) -> Result<Option<Tree>> {
     let tree = Index::load(&listing(context, id))?
-        .map(|index| index.into_tree(&store))
+        .map(|index| Tree::stored(index.files(), &store(&index)))
         .transpose()?;
     Ok(tree.filter(|tree| tree.id().is_ok_and(|found| found == id)))
 }
 
+struct Unedited {
+    folder: PathBuf,
+    paths: FxHashMap<ObjectId, BString>,
+}
+
+impl Store for Unedited {
+    fn read(&self, id: ObjectId) -> Result<Vec<u8>> {
+        let path = path::on_disk(&self.folder, &self.paths[&id]);
+        files::read(&path)?.ok_or_else(|| Error::invalid(format!("{} is gone", path.display())))
+    }
+}
+
 struct Kept {
     folder: PathBuf,
-    unchanged: rustc_hash::FxHashMap<ObjectId, crate::tree::Blob>,
+    unchanged: FxHashMap<ObjectId, crate::tree::Blob>,
 }
 
 impl Store for Kept {

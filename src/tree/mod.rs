@@ -50,7 +50,7 @@ const EMPTY: TreeId = crate::digest::Digest(
 impl Tree {
     /// The names must be distinct.
     pub fn from_entries(mut entries: Vec<Entry>) -> Self {
-        entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        entries.sort_by(|a, b| a.0.cmp(&b.0));
         Self(Arc::new(Folder {
             entries,
             ..Folder::default()
@@ -200,14 +200,26 @@ impl Tree {
             .try_for_each(|(path, file)| self.insert(path, file))
     }
 
+    /// The files whose paths `takes` accepts, with no empty folders.
     #[must_use]
-    pub fn without_empty_folders(&self) -> Self {
-        let keep = |(name, node): &Entry| match node {
-            Node::File(_) => Some((name.clone(), node.clone())),
-            Node::Folder(folder) => {
-                let folder = folder.without_empty_folders();
-                (!folder.entries().is_empty()).then(|| (name.clone(), Node::Folder(folder)))
-            }
+    pub fn only(&self, takes: &impl Fn(&[u8]) -> bool) -> Self {
+        self.only_from(&mut Vec::new(), takes)
+    }
+
+    fn only_from(&self, path: &mut Vec<u8>, takes: &impl Fn(&[u8]) -> bool) -> Self {
+        let length = path.len();
+        let keep = |(name, node): &Entry| {
+            path.truncate(length);
+            path.extend_from_slice(name);
+            let node = match node {
+                Node::File(_) => takes(path).then(|| node.clone()),
+                Node::Folder(folder) => {
+                    path.push(b'/');
+                    let folder = folder.only_from(path, takes);
+                    (!folder.entries().is_empty()).then_some(Node::Folder(folder))
+                }
+            };
+            node.map(|node| (name.clone(), node))
         };
         Self::from_entries(self.entries().iter().filter_map(keep).collect())
     }

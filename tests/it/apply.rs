@@ -138,6 +138,18 @@ fn files_and_folders_trade_places() {
 }
 
 #[test]
+fn a_file_does_not_take_the_place_of_a_repository() {
+    let sandbox = Sandbox::with_empty_set();
+    sandbox.add_patch("1", diff("d", "", "file\n"), "");
+    sandbox.ok(&["lock"]);
+    for [option, folder] in TARGETS {
+        sandbox.write(&format!("{folder}/d/.git/HEAD"), "mine");
+        sandbox.run(&["apply", option, folder]).exits(2);
+        assert_eq!(sandbox.read(&format!("{folder}/d/.git/HEAD")), "mine");
+    }
+}
+
+#[test]
 fn a_base_that_was_patched_in_place_can_still_be_locked() {
     let sandbox = Sandbox::with_set();
     sandbox.ok(&["apply", "--in-place", "base"]);

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use lfpatch::impact::{self, Change, Impact, Verb};
+use lfpatch::Result;
+use lfpatch::impact::{Change, Impact, Verb};
 use lfpatch::markup::{code, escape, markdown_table};
-use lfpatch::{Error, Result};
 
 use super::{check_places, deliver};
 use crate::cli::{App, count, table};
@@ -36,28 +36,13 @@ impl Args {
         check_places(app, &[self.markdown.as_deref()])?;
         let set = app.set()?;
         let release = set.manifest.release(self.release.as_deref())?;
-        let unlocked = || {
-            Error::invalid(format!("release {} is not in the lock", release.name))
-                .hint("run `lfpatch lock`")
-        };
-        let pin = &set
-            .lock()?
-            .release(&release.name)
-            .ok_or_else(unlocked)?
-            .base;
         let onto = release.base.moved_to(&self.onto, &set.root, false)?;
-        let (old, new) = rayon::join(|| set.pinned_base(pin), || set.fetch(&onto, None));
         let watch = if self.watch.is_empty() {
             &set.manifest.watch
         } else {
             &self.watch
         };
-        let mut impact = Impact::between(
-            &old?.tree,
-            &new?.tree,
-            watch,
-            &impact::users(&set, &release.name)?,
-        )?;
+        let mut impact = Impact::of(&set, release, &onto, watch)?;
         impact
             .changes
             .retain(|change| !self.used || !change.used_by.is_empty());

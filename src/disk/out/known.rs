@@ -48,8 +48,12 @@ impl Known {
     }
 
     pub fn is_ours(&self, path: &[u8], file: &File) -> Result<bool> {
-        let id = self.lists(path).then(|| file.id()).transpose()?;
-        Ok(self.versions(path).any(|version| Some(version) == id))
+        for version in self.versions(path) {
+            if version == file.id()? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Reads, in parallel, the files whose ids will be needed. Returns how many bytes that was.

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use bstr::BString;
+use rayon::prelude::*;
 
 use super::index::Listing;
 use super::state::{State, state_folder};
@@ -32,7 +33,7 @@ pub fn write(tree: &Tree, folder: &Path, force: bool, progress: &dyn Progress) -
         known: &known,
         began,
         steps: Steps::default(),
-        kept: Listing::default(),
+        kept: Listing::like(&known.index),
         edited: Vec::new(),
         strays: Vec::new(),
     };
@@ -65,6 +66,7 @@ pub fn write(tree: &Tree, folder: &Path, force: bool, progress: &dyn Progress) -
         && reread < WORTH_RECORDING
         && kept.len == known.index.len()
     {
+        super::discard((found, known));
         return Ok(written);
     }
     if known.pending.is_some() {
@@ -88,20 +90,21 @@ pub fn write(tree: &Tree, folder: &Path, force: bool, progress: &dyn Progress) -
     Ok(written)
 }
 
-/// The files in `folder` that were changed or added since lfpatch wrote it.
-pub fn hand_edits(folder: &Path) -> Result<Vec<String>> {
+/// What `folder` holds, and its files that were changed or added since lfpatch wrote it.
+pub fn inspect(folder: &Path) -> Result<(Tree, Vec<String>)> {
     if !folder.is_dir() {
-        return Ok(Vec::new());
+        return Ok(Default::default());
     }
     let known = Known::load(&state_folder(folder))?;
     let found = scan(folder, &known.index, &|_, _| Ok(true))?;
-    let mut edits = Vec::new();
-    for (path, file) in found.files() {
-        if !known.is_ours(&path, file)? {
-            edits.push(path.to_string());
-        }
-    }
-    Ok(edits)
+    let edited = |(path, file): (BString, &File)| {
+        let ours = known.is_ours(&path, file);
+        ours.map(|ours| (!ours).then(|| path.to_string()))
+            .transpose()
+    };
+    let edits = found.files().into_par_iter().filter_map(edited);
+    let edits = edits.collect::<Result<_>>()?;
+    Ok((found, edits))
 }
 
 struct Plan<'a> {

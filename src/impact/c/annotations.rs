@@ -1,8 +1,12 @@
 //! Macros such as `LLAMA_API` that decorate a declaration. No grammar can read past them, so they
 //! are learnt from the tree's own `#define`s and hidden from the parser.
 
-use rayon::prelude::*;
-use rustc_hash::{FxHashMap, FxHashSet};
+use std::hash::BuildHasher;
+use std::sync::LazyLock;
+
+use bstr::ByteSlice;
+use memchr::memmem::Finder;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::lex::{self, Definition};
 
@@ -53,131 +57,135 @@ const SPECIFIERS: &[&str] = &[
     "\"C\"",
 ];
 
-pub struct Annotations(FxHashMap<String, Annotation>);
+/// A word's digest. Headers of registers define millions of names, too many to keep as text.
+type Name = u64;
 
-impl Default for Annotations {
-    fn default() -> Self {
-        let words = WORDS
-            .iter()
-            .map(|&word| (word.to_owned(), Annotation::Word));
-        Self(
-            words
-                .chain(
-                    CALLS
-                        .iter()
-                        .map(|&call| (call.to_owned(), Annotation::Call)),
-                )
-                .collect(),
-        )
+fn name(word: &[u8]) -> Name {
+    FxBuildHasher.hash_one(word)
+}
+
+/// What one file's `#define`s say.
+#[derive(Default)]
+pub struct Defines {
+    candidates: Vec<Candidate>,
+    /// Macros that stand for more than decoration.
+    others: Vec<Name>,
+}
+
+/// A definition that only decorates, if the words in it do.
+struct Candidate {
+    name: Name,
+    kind: Annotation,
+    /// Each with whether it is given arguments.
+    words: Vec<(Name, bool)>,
+}
+
+impl Defines {
+    /// Definitions of several lines are passed over.
+    pub fn of(file: &[u8]) -> Self {
+        static DEFINE: LazyLock<Finder> = LazyLock::new(|| Finder::new("define"));
+        let mut defines = Self::default();
+        for at in DEFINE.find_iter(file) {
+            let before = file[..at].iter().rfind(|byte| !b" \t".contains(byte));
+            if before == Some(&b'#') {
+                let end = memchr::memchr(b'\n', &file[at..]).map_or(file.len(), |end| at + end);
+                defines.add(file[at + "define".len()..end].trim_ascii());
+            }
+        }
+        defines
+    }
+
+    /// `line` starts with the macro's name.
+    fn add(&mut self, line: &[u8]) {
+        let length = line.iter().take_while(|byte| lex::is_word_byte(**byte));
+        let (word, rest) = line.split_at(length.count());
+        // Shims such as `#define const` must not hide keywords.
+        let may_hide = word.starts_with(b"_") || word.iter().any(u8::is_ascii_uppercase);
+        if !may_hide || line.ends_with(b"\\") {
+            return;
+        }
+        let is_value = match rest.trim_ascii_start() {
+            [b'(', ..] => !rest.starts_with(b"("),
+            body => body.first().is_some_and(u8::is_ascii_digit),
+        };
+        let read = || Candidate::of(&Definition::of(&lex::tokens(&line.to_str_lossy()))?);
+        match if is_value { None } else { read() } {
+            Some(candidate) => self.candidates.push(candidate),
+            None => self.others.push(name(word)),
+        }
     }
 }
 
-impl Annotations {
-    /// The `#define` lines of a file, which is all that [`Self::learn`] needs of it.
-    pub fn defines(file: &[u8]) -> String {
-        let mut lines = Vec::new();
-        for at in memchr::memmem::find_iter(file, "define") {
-            let before = &file[..at];
-            let indent = before
-                .iter()
-                .rev()
-                .take_while(|byte| matches!(byte, b' ' | b'\t'))
-                .count();
-            if before[..at - indent].ends_with(b"#") {
-                let end =
-                    memchr::memchr(b'\n', &file[at..]).map_or(file.len(), |length| at + length);
-                let line = file[at..end].trim_ascii_end();
-                if !line.ends_with(b"\\") {
-                    for part in [b"#", line, b"\n"] {
-                        lines.extend_from_slice(part);
-                    }
+impl Candidate {
+    fn of(definition: &Definition) -> Option<Self> {
+        let first = definition.parameters.get(1).filter(|token| token.is_word());
+        let (mut depth, mut wraps, mut words) = (0_usize, false, Vec::new());
+        for (at, token) in definition.body.iter().enumerate() {
+            let is_called = (definition.body.get(at + 1)).is_some_and(|next| next.text == "(");
+            match token.text {
+                "(" if depth == 0 && (at == 0 || !definition.body[at - 1].is_word()) => {
+                    return None;
                 }
+                "(" | "[" => depth += 1,
+                ")" | "]" => depth = depth.checked_sub(1)?,
+                _ if depth > 0 => {}
+                word if !is_called && first.is_some_and(|first| first.text == word) => wraps = true,
+                word if !is_called && SPECIFIERS.contains(&word) => {}
+                word if token.is_word() => words.push((name(word.as_bytes()), is_called)),
+                _ => return None,
             }
         }
-        String::from_utf8_lossy(&lines).into_owned()
+        let kind = match (wraps, definition.parameters.is_empty()) {
+            (true, _) => Annotation::Wrapper,
+            (false, true) => Annotation::Word,
+            (false, false) => Annotation::Call,
+        };
+        let name = name(definition.name.text.as_bytes());
+        Some(Self { name, kind, words })
     }
+}
 
+pub struct Annotations(FxHashMap<Name, Annotation>);
+
+impl Annotations {
     /// A macro counts if every definition of it is empty or only decorates.
-    pub fn learn(files: &[String]) -> Self {
+    pub fn learn(files: &[Defines]) -> Self {
         /// How far one annotation may be defined through others.
         const PASSES: usize = 3;
-        let defines = without_constants(files);
-        let tokens = lex::tokens(&defines);
-        let mut known = Self::default();
+        let candidates = || files.iter().flat_map(|file| &file.candidates);
+        let mut open: FxHashSet<Name> = candidates().map(|candidate| candidate.name).collect();
+        for other in files.iter().flat_map(|file| &file.others) {
+            open.remove(other);
+        }
+        let built_in = [(WORDS, Annotation::Word), (CALLS, Annotation::Call)]
+            .into_iter()
+            .flat_map(|(words, kind)| words.iter().map(move |word| (name(word.as_bytes()), kind)));
+        let mut known = Self(built_in.collect());
         for _ in 0..PASSES {
-            let mut verdicts = FxHashMap::<&str, Option<Annotation>>::default();
-            for definition in lex::definitions(&tokens) {
-                let found = known.classify(&definition);
-                let verdict = verdicts.entry(definition.name.text).or_insert(found);
+            let mut verdicts = FxHashMap::<Name, Option<Annotation>>::default();
+            for candidate in candidates().filter(|candidate| open.contains(&candidate.name)) {
+                let found = known.cover(&candidate.words).then_some(candidate.kind);
+                let verdict = verdicts.entry(candidate.name).or_insert(found);
                 *verdict = verdict
                     .zip(found)
                     .map(|(old, new)| if new == Annotation::Wrapper { new } else { old });
             }
-            // Shims such as `#define const` must not hide keywords.
-            verdicts.retain(|name, _| {
-                name.starts_with('_') || name.bytes().any(|byte| byte.is_ascii_uppercase())
-            });
             known.0.extend(
                 verdicts
                     .into_iter()
-                    .filter_map(|(name, verdict)| Some((name.to_owned(), verdict?))),
+                    .filter_map(|(name, verdict)| Some((name, verdict?))),
             );
         }
         known
     }
 
-    fn classify(&self, definition: &Definition) -> Option<Annotation> {
-        let first = definition
-            .parameters
-            .get(1)
-            .filter(|token| token.is_word())
-            .map(|token| token.text);
-        let (mut depth, mut wraps, mut previous) = (0_usize, false, "");
-        for token in definition.body {
-            match token.text {
-                "(" if depth == 0 && self.get(previous) != Some(Annotation::Call) => return None,
-                "(" | "[" => depth += 1,
-                ")" | "]" => depth = depth.checked_sub(1)?,
-                _ if depth > 0 => {}
-                word if Some(word) == first => wraps = true,
-                word if SPECIFIERS.contains(&word) || self.get(word).is_some() => {}
-                _ => return None,
-            }
-            previous = token.text;
-        }
-        Some(match (wraps, definition.parameters.is_empty()) {
-            (true, _) => Annotation::Wrapper,
-            (false, true) => Annotation::Word,
-            (false, false) => Annotation::Call,
+    fn cover(&self, words: &[(Name, bool)]) -> bool {
+        words.iter().all(|(word, is_called)| {
+            (self.0.get(word)).is_some_and(|kind| !is_called || *kind == Annotation::Call)
         })
     }
 
     pub fn get(&self, word: &str) -> Option<Annotation> {
-        self.0.get(word).copied()
+        self.0.get(&name(word.as_bytes())).copied()
     }
-}
-
-/// Leaves out the macros that only ever stand for a number. Headers of registers have millions.
-fn without_constants(files: &[String]) -> String {
-    fn name_and_rest(line: &str) -> (&str, &str) {
-        let rest = line.trim_start_matches("#define").trim_ascii_start();
-        let length = rest.bytes().take_while(|byte| lex::is_word_byte(*byte));
-        rest.split_at(length.count())
-    }
-    let is_number = |rest: &str| {
-        rest.trim_ascii_start()
-            .starts_with(|first: char| first.is_ascii_digit())
-    };
-    let lines = || {
-        files
-            .par_iter()
-            .flat_map_iter(|file| file.split_inclusive('\n'))
-    };
-    let others: FxHashSet<&str> = lines()
-        .map(name_and_rest)
-        .filter_map(|(name, rest)| (!is_number(rest)).then_some(name))
-        .collect();
-    lines()
-        .filter(|line| others.contains(name_and_rest(line).0))
-        .collect()
 }

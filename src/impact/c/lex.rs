@@ -166,24 +166,30 @@ pub struct Definition<'t, 'a> {
     pub body: &'t [Token<'a>],
 }
 
+impl<'t, 'a> Definition<'t, 'a> {
+    /// `tokens` are those after `define`.
+    pub fn of(tokens: &'t [Token<'a>]) -> Option<Self> {
+        let (name, rest) = tokens.split_first()?;
+        let takes_arguments = rest
+            .first()
+            .is_some_and(|open| open.text == "(" && !open.spaced);
+        let close = rest
+            .iter()
+            .position(|token| token.text == ")")
+            .filter(|_| takes_arguments);
+        let (parameters, body) = rest.split_at(close.map_or(0, |close| close + 1));
+        Some(Self {
+            name: *name,
+            parameters,
+            body,
+        })
+    }
+}
+
 pub fn definitions<'t, 'a>(tokens: &'t [Token<'a>]) -> impl Iterator<Item = Definition<'t, 'a>> {
     let starts = (0..tokens.len()).filter(|&index| tokens[index].role == Role::Hash);
     starts.filter_map(|start| match directive(&tokens[start..]) {
-        [keyword, name, rest @ ..] if keyword.text == "define" => {
-            let takes_arguments = rest
-                .first()
-                .is_some_and(|open| open.text == "(" && !open.spaced);
-            let close = rest
-                .iter()
-                .position(|token| token.text == ")")
-                .filter(|_| takes_arguments);
-            let (parameters, body) = rest.split_at(close.map_or(0, |close| close + 1));
-            Some(Definition {
-                name: *name,
-                parameters,
-                body,
-            })
-        }
+        [keyword, rest @ ..] if keyword.text == "define" => Definition::of(rest),
         _ => None,
     })
 }

@@ -12,7 +12,7 @@ use tree_sitter::Language;
 use super::compare::compare;
 use super::symbol::{Kind, Outline, Symbol, digest, spell};
 use super::syntax::parse_parts;
-pub use annotations::Annotations;
+pub use annotations::{Annotations, Defines};
 use lex::Token;
 use skeleton::Skeleton;
 use statements::{Statement, statements};
@@ -20,44 +20,48 @@ use statements::{Statement, statements};
 /// Outlines of two versions of a file, which compare as the whole ones would. Parsing takes most
 /// of the time, so a statement that both have is read only if it may declare a name that changed.
 pub fn outlines(texts: [&str; 2], grammar: &Language, annotations: &Annotations) -> [Outline; 2] {
-    let files = texts.map(|text| File::new(text, annotations));
+    let files = both(texts, |text| File::new(text, annotations));
     let [old, new] = files.each_ref().map(File::keys);
     let differs = |statement: &Statement| {
         statement
             .key
             .is_none_or(|key| !(old.contains(&key) && new.contains(&key)))
     };
-    let mut outlines = files.each_ref().map(|file| file.outline(grammar, differs));
+    let mut outlines = both(files.each_ref(), |file| file.outline(grammar, differs));
     let changes = compare("", &outlines[0], &outlines[1]);
     let last_word = |name| lex::tokens(name).into_iter().rfind(Token::is_word);
     let names: FxHashSet<&str> = changes
         .iter()
         .filter_map(|change| Some(last_word(&change.symbol)?.text))
         .collect();
-    for (file, outline) in files.iter().zip(&mut outlines) {
+    let wider = both(files.each_ref(), |file| {
         let mentions = |statement: &Statement| {
             let mut kept = file.skeleton.kept(statement.bytes.clone());
             kept.any(|index| names.contains(file.tokens[index].text))
         };
-        if file
-            .statements
-            .iter()
-            .any(|statement| !differs(statement) && mentions(statement))
-        {
-            *outline = file.outline(grammar, |statement| {
-                differs(statement) || mentions(statement)
-            });
+        let is_missing = |statement| !differs(statement) && mentions(statement);
+        let wanted = |statement: &Statement| differs(statement) || mentions(statement);
+        (file.statements.iter().any(is_missing)).then(|| file.outline(grammar, wanted))
+    });
+    for (outline, wider) in outlines.iter_mut().zip(wider) {
+        if let Some(wider) = wider {
+            *outline = wider;
         }
     }
     // A statement that was cut in the wrong place does not parse.
     if outlines.iter().any(|outline| outline.unread.is_some()) {
-        outlines = files.each_ref().map(|file| file.outline(grammar, |_| true));
+        outlines = both(files.each_ref(), |file| file.outline(grammar, |_| true));
     }
     for (file, outline) in files.iter().zip(&mut outlines) {
         outline.code = digest(file.tokens.iter().map(|token| token.text));
         outline.symbols.extend(file.macros());
     }
     outlines
+}
+
+/// In parallel, since one large file is often most of a report.
+fn both<T: Send, R: Send>([old, new]: [T; 2], work: impl Fn(T) -> R + Sync) -> [R; 2] {
+    rayon::join(|| work(old), || work(new)).into()
 }
 
 struct File<'a> {

@@ -241,6 +241,19 @@ fn unchanged_declarations_count_for_a_name_that_changed() {
 }
 
 #[test]
+fn a_macro_of_any_header_decorates_unless_one_gives_it_a_value() {
+    let found = |other: &str| {
+        let headers = "#define LIMIT 1 /* goes\n on */\n#define EXPORT\n#define API EXPORT\n";
+        let side = |text| tree(&[("far/x.h", headers), ("y.h", other), ("a.h", text)]);
+        let (old, new) = (side("struct s { };"), side("struct API s { int x; };"));
+        let impact = Impact::between(&old, &new, &["a.h".into()], &[]).unwrap();
+        impact.changes.iter().any(|change| change.symbol == "s::x")
+    };
+    assert!(found(""));
+    assert!(!found("#define EXPORT 2\n"));
+}
+
+#[test]
 fn a_file_of_data_is_not_parsed() {
     assert_eq!(
         between("table.inl", "", &"0x01, 0x2f,\n".repeat(1000)),
@@ -324,4 +337,7 @@ fn the_command_orders_by_risk_and_marks_what_we_use() {
         ["file", "symbol", "change"].map(|key| &report["changes"][0][key]),
         ["skip.c", "c", "added"]
     );
+    sandbox.write("base/skip.c", "int b;");
+    let report = sandbox.ok(&["impact", "--onto", "new", "--watch", "*.c"]);
+    report.says("1 removed, 0 changed and 1 added");
 }
