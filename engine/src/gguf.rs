@@ -21,7 +21,7 @@ const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
 pub struct Gguf {
-    path: PathBuf,
+    pub path: PathBuf,
     file: Bytes,
     /// Where each key's type and value start. Values are decoded when asked for.
     keys: BTreeMap<String, usize>,

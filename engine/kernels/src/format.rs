@@ -156,22 +156,34 @@ impl Format {
     /// The unsigned code of weight `i` of a quantized block.
     #[inline(always)]
     pub fn code(self, block: &[u8], i: usize) -> u8 {
-        let nibble = |at: usize| (block[at + i % 16] >> (i / 16 * 4)) & 15;
-        let fifth_bit = |at: usize| ((block[at + i / 8] >> (i % 8)) & 1) << 4;
-        let k_nibble = |at: usize| (block[at + i / 64 * 32 + i % 32] >> (i / 32 % 2 * 4)) & 15;
+        self.codes::<1>(block, i) as u8
+    }
+
+    /// The codes of `N` weights, one or four, from a multiple `i` of `N` on. Each takes a byte, the first the lowest.
+    #[inline(always)]
+    pub fn codes<const N: usize>(self, block: &[u8], i: usize) -> u32 {
+        let ones = 0x0101_0101 >> (32 - 8 * N);
+        let bits = |at: usize, shift: usize, mask: u32| {
+            let bytes = &block[at..at + N];
+            let word = if let Ok(four) = bytes.try_into() { u32::from_le_bytes(four) } else { bytes[0].into() };
+            word >> shift & (mask * ones)
+        };
+        let nibble = |at: usize| bits(at + i % 16, i / 16 * 4, 15);
+        // The product moves each of four bits to a byte of its own.
+        let fifth_bit = |at: usize| ((u32::from(block[at + i / 8] >> (i % 8) & 15) * 0x0020_4081) & ones) << 4;
+        let k_nibble = |at: usize| bits(at + i / 64 * 32 + i % 32, i / 32 % 2 * 4, 15);
         match self {
             Self::F32 | Self::F16 | Self::Bf16 => 0,
-            Self::Q8_0 => block[2 + i] ^ 128,
+            Self::Q8_0 => bits(2 + i, 0, 255) ^ (128 * ones),
             Self::Q4_0 => nibble(2),
             Self::Q5_0 => nibble(6) | fifth_bit(2),
             Self::Q5_1 => nibble(8) | fifth_bit(4),
             Self::Mxfp4 => nibble(1),
             Self::Q4K => k_nibble(16),
-            Self::Q5K => k_nibble(48) | ((block[16 + i % 32] >> (i / 32)) & 1) << 4,
+            Self::Q5K => k_nibble(48) | bits(16 + i % 32, i / 32, 1) << 4,
             Self::Q6K => {
-                let low = block[i / 128 * 64 + i % 64] >> (i / 64 % 2 * 4);
-                let high = block[128 + i / 128 * 32 + i % 32] >> (i / 32 % 4 * 2);
-                low & 15 | (high & 3) << 4
+                let low = bits(i / 128 * 64 + i % 64, i / 64 % 2 * 4, 15);
+                low | bits(128 + i / 128 * 32 + i % 32, i / 32 % 4 * 2, 3) << 4
             }
         }
     }

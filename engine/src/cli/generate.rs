@@ -131,8 +131,10 @@ impl GenerateArgs {
                 config.context, options.positions
             );
         }
-        let drafter = self.drafter(gguf, tokenizer, options)?;
-        let model = self.open(gguf, options.with_drafts(drafter.longest()))?;
+        let (model, drafter) = tokenizer.prepare_during(|| {
+            let drafter = self.drafter(gguf, tokenizer, options)?;
+            Ok((self.open(gguf, options.with_drafts(drafter.longest()))?, drafter))
+        })?;
         Ok(Scheduler::new(model, drafter))
     }
 

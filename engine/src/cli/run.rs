@@ -56,6 +56,7 @@ pub fn run(args: &Args) -> Result<()> {
     let gguf = Gguf::open(&args.generate.model.model)?;
     let config = Config::read(&gguf)?;
     let tokenizer = Tokenizer::read(&gguf)?;
+    args.generate.sampling()?;
     let mut session = Session {
         args,
         tokenizer: &tokenizer,
@@ -70,16 +71,25 @@ pub fn run(args: &Args) -> Result<()> {
     let (opening, mut turns) = (session.messages.len(), Vec::new());
     for (place, prompt) in prompts.iter().enumerate() {
         session.messages.truncate(opening);
-        let (request, printer) = session.turn(prompt)?;
-        turns.push((request, Printer { place, ..printer }));
+        let (text, printer) = session.turn(prompt)?;
+        turns.push((text, Printer { place, ..printer }));
     }
     if args.print_tokens {
-        return Ok(turns.iter().try_for_each(|(request, _)| writeln!(stdout(), "{:?}", request.prompt))?);
+        return turns.iter().try_for_each(|(text, _)| Ok(writeln!(stdout(), "{:?}", tokenizer.encode(text)?)?));
     }
     let slots = args.parallel.min(turns.len());
     let context = args.generate.context(&config, slots)?;
-    turns.iter().try_for_each(|(request, _)| request.check(config.vocabulary, context))?;
-    answer(&mut args.generate.load(&gguf, &tokenizer, slots)?, turns, args.generate.max_tokens())
+    let checked = |text: &str| {
+        let request = session.request(text)?;
+        request.check(config.vocabulary, context).map(|()| request)
+    };
+    // A prompt that may not fit is refused before the model loads. The others let the tokenizer get ready meanwhile.
+    for (text, _) in turns.iter().filter(|(text, _)| !(1..context).contains(&text.len())) {
+        checked(text)?;
+    }
+    let mut scheduler = args.generate.load(&gguf, &tokenizer, slots)?;
+    let turns = turns.into_iter().map(|(text, printer)| Ok((checked(&text)?, printer)));
+    answer(&mut scheduler, turns.collect::<Result<_>>()?, args.generate.max_tokens())
 }
 
 impl<'a> Session<'a> {
@@ -91,8 +101,8 @@ impl<'a> Session<'a> {
             let Some(line) = stdin().lines().next().transpose()? else { return Ok(()) };
             let line = line.trim_start_matches('\u{feff}');
             if !line.trim().is_empty() {
-                let (request, printer) = self.turn(line)?;
-                let (mut printer, summary) = scheduler.complete(request, printer)?;
+                let (text, printer) = self.turn(line)?;
+                let (mut printer, summary) = scheduler.complete(self.request(&text)?, printer)?;
                 printer.finish(&summary, self.args.generate.max_tokens())?;
                 let Piece { reasoning, content } = printer.whole;
                 let reasoning_content = Some(reasoning).filter(|reasoning| !reasoning.is_empty());
@@ -101,8 +111,8 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Adds the user's turn, and prepares the reply to it.
-    fn turn(&mut self, text: &str) -> Result<(Request, Printer<'a>)> {
+    /// Adds the user's turn, and returns the whole prompt with the printer of its reply.
+    fn turn(&mut self, text: &str) -> Result<(String, Printer<'a>)> {
         let stops = self.args.stop.clone();
         let (reply, prompt) = match &self.template {
             Some(_) if text.trim().is_empty() => return Err(Error::Input("the prompt is empty".into())),
@@ -113,15 +123,18 @@ impl<'a> Session<'a> {
             }
             None => (Reply::raw(stops), text.into()),
         };
-        let request = Request {
-            prompt: self.tokenizer.encode(&prompt)?,
+        let (held, whole) = Default::default();
+        Ok((prompt, Printer { tokenizer: self.tokenizer, reply, place: 0, held, whole, failure: None }))
+    }
+
+    fn request(&self, prompt: &str) -> Result<Request> {
+        Ok(Request {
+            prompt: self.tokenizer.encode(prompt)?,
             max_tokens: self.args.generate.max_tokens(),
             sampling: self.args.generate.sampling()?,
             ends: if self.args.ignore_eos { Vec::new() } else { self.tokenizer.turn_ends.clone() },
             reuse: true,
-        };
-        let (held, whole) = Default::default();
-        Ok((request, Printer { tokenizer: self.tokenizer, reply, place: 0, held, whole, failure: None }))
+        })
     }
 }
 

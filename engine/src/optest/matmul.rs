@@ -1,6 +1,6 @@
 //! Cases for the ops that treat each row alone: norm, gather, writing rows and the three matmuls.
 
-use super::rig::{Rows, one_span};
+use super::rig::{Rows, one_span, uniform_matrix};
 use super::{Case, Judge, Outcome, Rig, Tier, random_matrix, reference};
 use crate::Format::{self, Bf16, F16, F32, Mxfp4, Q4_0, Q4K, Q5_0, Q5_1, Q5K, Q6K, Q8_0};
 use crate::Result;
@@ -49,6 +49,9 @@ pub(super) fn cases(tier: Tier) -> Vec<Case> {
     for (&format, picks) in Format::ALL.iter().flat_map(|format| [1, 5, 70].map(|picks| (format, picks))) {
         let name = format!("write-rows {} picks={picks}", format.name());
         cases.push(Case::new(name, move |rig| write_rows(rig, format, picks)));
+    }
+    for &format in Format::ALL.iter().filter(|format| !format.is_float()) {
+        cases.push(Case::new(format!("largest sums {}", format.name()), move |rig| largest_sums(rig, format)));
     }
     for (i, shape) in awkward_shapes(tier).into_iter().enumerate() {
         // The small tier gives each shape a quarter of the batches, and each format all of them.
@@ -166,6 +169,21 @@ fn write_rows(rig: &mut Rig, format: Format, count: usize) -> Result<Outcome> {
     for (row, found) in rig.read(output, &mut judge)?.iter().enumerate() {
         let weight = |column| format.weight(table.row(picks[row] as usize), column);
         judge.identical(row, found, &(0..table.columns).map(weight).collect::<Vec<_>>());
+    }
+    Ok(judge.0)
+}
+
+/// Where products all have one sign and their largest size, a sum with too few bits overflows.
+fn largest_sums(rig: &mut Rig, format: Format) -> Result<Outcome> {
+    let weights = uniform_matrix(format, &[0x00, 0x77, 0x7f, 0x80, 0xff], 256);
+    let (gain, matrices) = (vec![1.0; weights.columns], vec![rig.device.matrix(&weights)?]);
+    let inputs = [1.0, -1.0].map(|value| vec![value; weights.columns]);
+    let layer = Layer { kind: Kind::Project, gain, weights: vec![weights], matrices, biases: vec![None] };
+    let mut judge = Judge::new(layer.limit(rig));
+    for (row, (found, expected)) in
+        layer.apply(rig, &inputs, &mut judge)?.iter().zip(layer.expected(&inputs)).enumerate()
+    {
+        judge.close(row, found, &expected);
     }
     Ok(judge.0)
 }

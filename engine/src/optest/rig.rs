@@ -120,6 +120,13 @@ pub fn random_matrix(random: &mut Rng, format: Format, rows: usize, columns: usi
     HostMatrix { format, rows, columns, bytes: Bytes::new(bytes) }
 }
 
+/// A row for each of `bytes`, with that in all its codes. Some of them make every code the largest, or the smallest.
+pub fn uniform_matrix(format: Format, bytes: &[u8], columns: usize) -> HostMatrix {
+    let mut all: Vec<u8> = bytes.iter().flat_map(|&byte| vec![byte; format.row_bytes(columns)]).collect();
+    all.chunks_mut(format.block_bytes()).for_each(|block| scale_block(format, block, 0.1));
+    HostMatrix { format, rows: bytes.len(), columns, bytes: Bytes::new(all) }
+}
+
 /// Sets the float fields of a block of random bytes, so that its weights have about this `size`.
 fn scale_block(format: Format, block: &mut [u8], size: f32) {
     let mut halves = |at: usize, factors: &[f32]| {

@@ -1,6 +1,7 @@
 //! The byte-level BPE tokenizer that a GGUF file describes.
 
-use std::fmt::Display;
+use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
@@ -20,8 +21,13 @@ const USER_DEFINED: usize = 4;
 /// Control tokens that end a turn, whichever one the file calls its end token.
 const TURN_ENDS: [&str; 5] = ["<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"];
 
+/// Its tables take as long to build as a small model takes to load, and a draft model never needs its own.
+type Encoder = LazyLock<tokenizers::Result<tokenizers::Tokenizer>, Recipe>;
+type Recipe = Box<dyn FnOnce() -> tokenizers::Result<tokenizers::Tokenizer> + Send>;
+
 pub struct Tokenizer {
-    encoder: tokenizers::Tokenizer,
+    path: PathBuf,
+    encoder: Encoder,
     /// The bytes that each token stands for, or the name of a control token.
     spellings: Vec<Vec<u8>>,
     hidden: Vec<bool>,
@@ -58,11 +64,13 @@ impl Tokenizer {
             id => Ok(id.map(|id| id as Token)),
         };
         let splitting = Splitting::named(gguf)?;
+        let merges = gguf.list("tokenizer.ggml.merges")?.unwrap_or_default();
         let tokens = || texts.iter().copied().zip(kinds.iter().copied());
         let named_ends = (0..).zip(tokens()).filter(|(_, (text, kind))| *kind == CONTROL && TURN_ENDS.contains(text));
         let listed_ends = [id("eos")?, id("eot")?, id("eom")?].into_iter().flatten();
         Ok(Self {
-            encoder: encoder(gguf, &texts, &kinds, &splitting)?,
+            path: gguf.path.clone(),
+            encoder: encoder(description(&texts, &kinds, merges, &splitting)),
             spellings: tokens()
                 .map(|(text, kind)| if kind == NORMAL { text.chars().map(byte_of).collect() } else { text.into() })
                 .collect(),
@@ -75,6 +83,20 @@ impl Tokenizer {
             end: id("eos")?,
             turn_ends: named_ends.map(|(id, _)| id).chain(listed_ends).collect(),
         })
+    }
+
+    /// Runs `work` while another thread does what the first encoding would have to. Fails if that would.
+    pub fn prepare_during<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let done = std::thread::scope(|scope| {
+            scope.spawn(|| LazyLock::force(&self.encoder));
+            work()
+        });
+        self.encoder().and(done)
+    }
+
+    fn encoder(&self) -> Result<&tokenizers::Tokenizer> {
+        (self.encoder.as_ref())
+            .map_err(|error| Error::file(&self.path, format_args!("its tokenizer is corrupt: {error}")))
     }
 
     /// The tokens of a prompt: the names of control tokens are those tokens, and `begin` comes first if the model wants it.
@@ -96,7 +118,7 @@ impl Tokenizer {
     }
 
     fn encode_with(&self, text: &str, options: EncodeOptions) -> Result<Vec<Token>> {
-        let encodings = self.encoder.encode(text, &options).wait();
+        let encodings = self.encoder()?.encode(text, &options).wait();
         let encodings = encodings.map_err(|error| Error::Input(format!("cannot tokenize the text: {error}")))?;
         let tokens = encodings[0].ids();
         let begin = self.begin.filter(|begin| self.adds_begin && tokens.first() != Some(begin));
@@ -163,11 +185,18 @@ impl Splitting {
     }
 }
 
-fn encoder(gguf: &Gguf, texts: &[&str], kinds: &[usize], splitting: &Splitting) -> Result<tokenizers::Tokenizer> {
-    let corrupt = |problem: &dyn Display| gguf.error(format_args!("its tokenizer is corrupt: {problem}"));
-    let merges: Vec<&str> = gguf.list("tokenizer.ggml.merges")?.unwrap_or_default();
+fn encoder(description: tokenizers::Result<String>) -> Encoder {
+    LazyLock::new(Box::new(|| tokenizers::from_json(&description?)))
+}
+
+fn description(
+    texts: &[&str],
+    kinds: &[usize],
+    merges: Vec<&str>,
+    splitting: &Splitting,
+) -> tokenizers::Result<String> {
     let merges = merges.iter().map(|merge| merge.split_once(' ')).collect::<Option<_>>();
-    let merges = merges.ok_or_else(|| corrupt(&"a merge is not two tokens"))?;
+    let merges = merges.ok_or("a merge is not two tokens")?;
     let added = (0..texts.len()).filter(|&id| matches!(kinds[id], UNKNOWN | CONTROL | USER_DEFINED)).map(|id| {
         json!({
             "id": id, "content": texts[id], "special": kinds[id] != USER_DEFINED,
@@ -180,12 +209,9 @@ fn encoder(gguf: &Gguf, texts: &[&str], kinds: &[usize], splitting: &Splitting) 
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": splitting.steps},
         "model": {"type": "BPE", "ignore_merges": splitting.is_llama3},
     });
-    let read = || -> tokenizers::Result<_> {
-        let mut settings: Map<_, _> = serde_json::from_str(&tokenizers::canonicalize_str(&settings.to_string())?)?;
-        let model = Bpe { settings: settings.remove("model"), vocab: texts, merges };
-        tokenizers::from_json(&serde_json::to_string(&Description { settings, model })?)
-    };
-    read().map_err(|error| corrupt(&error))
+    let mut settings: Map<_, _> = serde_json::from_str(&tokenizers::canonicalize_str(&settings.to_string())?)?;
+    let model = Bpe { settings: settings.remove("model"), vocab: texts, merges };
+    Ok(serde_json::to_string(&Description { settings, model })?)
 }
 
 /// A `tokenizer.json` in the library's current format. Converting one from the older format copies every token

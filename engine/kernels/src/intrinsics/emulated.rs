@@ -125,6 +125,7 @@ pub fn multiply<const COLUMNS: usize>(x: Fragment, y: Fragment, sums: Sums) -> S
     meet(Meeting::Multiply, Registers { x, y, sums }).sums
 }
 
+#[inline]
 pub fn f16_to_f32(bits: u16) -> f32 {
     f16::from_bits(bits).to_f32_const()
 }

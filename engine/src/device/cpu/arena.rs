@@ -4,9 +4,11 @@
 use std::ops::{Index, IndexMut, Range};
 
 use memmap2::MmapMut;
+use rayon::prelude::*;
 
 /// Pages that are never touched take no memory.
 const REGION_BYTES: usize = 256 << 20;
+const HUGE_PAGE: usize = 2 << 20;
 const CACHE_LINE: usize = 64;
 
 #[derive(Default)]
@@ -14,6 +16,8 @@ pub struct Arena {
     regions: Vec<MmapMut>,
     /// Each allocation's region, and its bytes there.
     places: Vec<(usize, Range<usize>)>,
+    /// How much of the last region has pages.
+    touched: usize,
 }
 
 impl Arena {
@@ -25,9 +29,19 @@ impl Arena {
             #[cfg(target_os = "linux")]
             region.advise(memmap2::Advice::HugePage).ok();
             self.regions.push(region);
-            start = 0;
+            (start, self.touched) = (0, 0);
         }
+        self.touch(start + len);
         Ok(super::push(&mut self.places, (self.regions.len() - 1, start..start + len)))
+    }
+
+    /// Has the pool's threads take a fresh page each, up to `end` or a little past it. Threads that write one small matrix
+    /// would all meet its page at once, and the system would clear a copy for each.
+    fn touch(&mut self, end: usize) {
+        let Some(region) = self.regions.last_mut().filter(|_| end > self.touched) else { return };
+        let end = end.next_multiple_of(rayon::current_num_threads() * HUGE_PAGE).min(region.len());
+        region[self.touched..end].par_chunks_mut(HUGE_PAGE).for_each(|page| page[0] = 0);
+        self.touched = end;
     }
 }
 

@@ -15,6 +15,7 @@ mod matmul;
 mod panel;
 mod product;
 mod simd;
+mod weights;
 
 use std::mem::take;
 
@@ -111,7 +112,7 @@ impl Device for Cpu {
     fn matrix(&mut self, weights: &HostMatrix) -> Result<Matrix> {
         check_matrix(weights)?;
         let bytes = panel::packed_bytes(weights);
-        let allocation = self.memory.matrices.allocate(bytes).ok();
+        let allocation = self.pool.install(|| self.memory.matrices.allocate(bytes).ok());
         let id = self.count(bytes, allocation)?;
         self.pool.install(|| panel::pack(weights, &mut self.memory.matrices[id]));
         Ok(Matrix { id, format: weights.format, rows: weights.rows, columns: weights.columns })

@@ -172,15 +172,9 @@ fn pack_group(layout: Layout, block: &[u8], first: usize, lane: usize, group: &m
             _ => factors.min as u8,
         };
     }
-    let mut codes = [0; GROUP];
-    for (half, codes) in codes.as_chunks_mut::<{ GROUP / 2 }>().0.iter_mut().enumerate() {
-        for (i, code) in codes.iter_mut().enumerate() {
-            *code = format.code(block, first + half * GROUP / 2 + i);
-        }
-    }
     let mut words = [0_u32; QUADS];
-    for (quad, &four) in codes.as_chunks::<4>().0.iter().enumerate() {
-        let four = u32::from_le_bytes(four);
+    for quad in 0..QUADS {
+        let four = format.codes::<4>(block, first + 4 * quad);
         if layout.bits == 8 {
             words[quad] = four;
             continue;

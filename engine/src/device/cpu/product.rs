@@ -3,29 +3,23 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::math;
-use super::panel::{Factors, GROUP, HALVES_BYTES, Layout, PANEL_ROWS, PLANE_BYTES, QUADS, for_format};
-use super::simd::{Isa, Kernel, Simd};
+use super::panel::{GROUP, Layout, PANEL_ROWS, QUADS, for_format};
+use super::simd::{Isa, Kernel, Simd, Twice};
+use super::weights::{Header, Weights};
 use crate::Format;
 
 pub const TILE_TOKENS: usize = 8;
 pub const STRIP_ROWS: usize = 4 * PANEL_ROWS;
 
-/// How far ahead of the weights being read the next ones are asked for.
-const PREFETCH_BYTES: usize = 4096;
-
-/// MXFP4's values, raised by [`MXFP4_ZERO`] to be unsigned.
-const MXFP4_CODES: [u8; 16] = [12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0];
-const MXFP4_ZERO: u8 = 12;
-
 /// One token's activations for a group of columns, rounded to eight bits.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Group {
-    quads: [u32; QUADS],
-    step: f32,
+    pub quads: [u32; QUADS],
+    pub step: f32,
     /// Of the rounded values: all of them, and each half.
-    sum: f32,
-    half_sums: [f32; 2],
+    pub sum: f32,
+    pub half_sums: [f32; 2],
 }
 
 impl Group {
@@ -95,6 +89,16 @@ impl<const ID: u32> Product<'_, ID> {
     /// Finishes `T` tokens, from `first` on, and returns `T`.
     #[inline(always)]
     fn tokens<S: Simd, const T: usize>(&mut self, simd: S, first: usize) -> usize {
+        if const { 2 * S::LANES == PANEL_ROWS } {
+            self.panels::<_, T>(Twice(simd), first);
+        } else {
+            self.panels::<S, T>(simd, first);
+        }
+        T
+    }
+
+    #[inline(always)]
+    fn panels<S: Simd, const T: usize>(&mut self, simd: S, first: usize) {
         let size = Self::LAYOUT.panel_bytes(self.tile.columns);
         for (index, panel) in self.panels.chunks_exact(size).enumerate() {
             for part in 0..PANEL_ROWS / S::LANES {
@@ -109,7 +113,6 @@ impl<const ID: u32> Product<'_, ID> {
                 }
             }
         }
-        T
     }
 
     #[inline(always)]
@@ -120,17 +123,23 @@ impl<const ID: u32> Product<'_, ID> {
         for (token, input) in inputs.iter_mut().enumerate() {
             *input = &self.tile.floats.as_chunks().0[(first + token) * pairs..][..pairs];
         }
-        // Even and odd columns add up apart, which halves the chain of dependent additions.
-        let (mut even, mut odd) = ([simd.splat(0.0); T], [simd.splat(0.0); T]);
-        for (pair, columns) in (0..pairs).zip(panel.chunks_exact(2 * column_bytes)) {
-            prefetch_after(simd, columns);
-            let at = lane * format.block_bytes();
-            let weights = [load(simd, format, &columns[at..]), load(simd, format, &columns[column_bytes + at..])];
-            for token in 0..T {
-                even[token] = simd.mul_add(weights[0], simd.splat(inputs[token][pair][0]), even[token]);
-                odd[token] = simd.mul_add(weights[1], simd.splat(inputs[token][pair][1]), odd[token]);
+        // Even and odd columns add up apart, which halves the chain of dependent additions. The widest tile has
+        // chains enough, and registers for only one set of sums, so there they take turns.
+        let mut sums = [[simd.splat(0.0); T]; 2];
+        let together = if const { T == S::TOKENS && T > 2 } { 1 } else { 2 };
+        for turn in 0..2 / together {
+            for (pair, columns) in (0..pairs).zip(panel.chunks_exact(2 * column_bytes)) {
+                prefetch_after(simd, columns);
+                for parity in turn..turn + together {
+                    let weights = load(simd, format, &columns[parity * column_bytes + lane * format.block_bytes()..]);
+                    for token in 0..T {
+                        let input = simd.splat(inputs[token][pair][parity]);
+                        sums[parity][token] = simd.mul_add(weights, input, sums[parity][token]);
+                    }
+                }
             }
         }
+        let [mut even, odd] = sums;
         for (even, odd) in even.iter_mut().zip(odd) {
             *even = simd.add(*even, odd);
         }
@@ -144,16 +153,11 @@ impl<const ID: u32> Product<'_, ID> {
         let mut at = first;
         for block in panel.chunks_exact(layout.block_bytes()) {
             let (header, groups) = block.split_at(layout.header_bytes());
-            let d = match layout.format {
-                Format::Mxfp4 => simd.load_bf16(&header[2 * lane..]),
-                _ => simd.load_f16(&header[2 * lane..]),
-            };
-            let last_field = &header[header.len() - HALVES_BYTES + 2 * lane..];
-            let minus_dmin = simd.mul(simd.load_f16(last_field), simd.splat(-1.0));
+            let header = Header::<S, ID>::load(simd, header, lane);
             for group in groups.chunks_exact(layout.group_bytes()) {
                 prefetch_after(simd, group);
-                let weights = Weights::unpack(simd, layout, [d, minus_dmin], group, lane);
-                weights.accumulate(simd, layout, &self.tile.groups[at..][..T], &mut sums);
+                let weights = Weights { header: &header, group };
+                weights.accumulate(&self.tile.groups[at..][..T], &mut sums);
                 at += self.tile.tokens;
             }
         }
@@ -173,87 +177,6 @@ fn load<S: Simd>(simd: S, format: Format, bytes: &[u8]) -> S::Floats {
 #[inline(always)]
 fn prefetch_after<S: Simd>(simd: S, bytes: &[u8]) {
     for line in 0..bytes.len().div_ceil(64) {
-        simd.prefetch(bytes.as_ptr().wrapping_add(PREFETCH_BYTES + 64 * line));
-    }
-}
-
-/// A group of columns of one vector of rows, as `weight = step · code + offset`.
-struct Weights<S: Simd> {
-    codes: [S::Ints; QUADS],
-    /// For each half of the group. They differ only with [`Factors::TwoScales`].
-    steps: [S::Floats; 2],
-    offsets: [S::Floats; 2],
-}
-
-impl<S: Simd> Weights<S> {
-    #[inline(always)]
-    fn unpack(simd: S, layout: Layout, [d, minus_dmin]: [S::Floats; 2], group: &[u8], lane: usize) -> Self {
-        let steps = match layout.factors {
-            Factors::None | Factors::Offset => [d; 2],
-            Factors::ScaleAndMin => [simd.mul(d, simd.load_i8(&group[lane..])); 2],
-            Factors::TwoScales => {
-                [simd.mul(d, simd.load_i8(&group[lane..])), simd.mul(d, simd.load_i8(&group[PANEL_ROWS + lane..]))]
-            }
-        };
-        let zero = match layout.format {
-            Format::Mxfp4 => MXFP4_ZERO,
-            Format::Q8_0 => Format::Q8_0.zero_code() - S::BYTE_BIAS,
-            format => format.zero_code(),
-        };
-        let minus_zero = simd.splat(-f32::from(zero));
-        let offsets = match layout.factors {
-            Factors::None | Factors::TwoScales => [simd.mul(steps[0], minus_zero), simd.mul(steps[1], minus_zero)],
-            Factors::Offset => [minus_dmin; 2],
-            Factors::ScaleAndMin => [simd.mul(minus_dmin, simd.load_i8(&group[PANEL_ROWS + lane..])); 2],
-        };
-        let planes = &group[layout.planes_at() + 4 * lane..];
-        let mut codes = [simd.splat_int(0); QUADS];
-        for (quad, codes) in codes.iter_mut().enumerate() {
-            *codes = Self::unpack_quad(simd, layout, planes, quad);
-        }
-        Self { codes, steps, offsets }
-    }
-
-    #[inline(always)]
-    fn unpack_quad(simd: S, layout: Layout, planes: &[u8], quad: usize) -> S::Ints {
-        if layout.bits == 8 {
-            return simd.load_ints(&planes[quad * PLANE_BYTES..]);
-        }
-        let nibbles = simd.load_ints(&planes[quad % 4 * PLANE_BYTES..]);
-        let low = simd.bits(nibbles, (quad / 4 * 4) as i32, 0x0f);
-        match (layout.format, layout.bits) {
-            (Format::Mxfp4, _) => simd.look_up(&MXFP4_CODES, low),
-            (_, 4) => low,
-            (_, bits) => {
-                let (plane, shift) = layout.high_bits(quad);
-                let high = simd.load_ints(&planes[plane * PLANE_BYTES..]);
-                simd.or(low, simd.bits(high, shift as i32 - 4, (1 << bits) - 16))
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn accumulate<const T: usize>(&self, simd: S, layout: Layout, inputs: &[Group], sums: &mut [S::Floats; T]) {
-        let halved = layout.factors == Factors::TwoScales;
-        let parts = if halved { 2 } else { 1 };
-        for part in 0..parts {
-            let mut dots = [simd.splat_int(0); T];
-            for quad in part * QUADS / parts..(part + 1) * QUADS / parts {
-                for token in 0..T {
-                    let values = simd.splat_int(inputs[token].quads[quad]);
-                    dots[token] = match layout.bits {
-                        8 => simd.dot_bytes(dots[token], self.codes[quad], values),
-                        _ => simd.dot(dots[token], self.codes[quad], values),
-                    };
-                }
-            }
-            for token in 0..T {
-                let input = &inputs[token];
-                let total = if halved { input.half_sums[part] } else { input.sum };
-                let offset = simd.mul_add(self.offsets[part], simd.splat(total), sums[token]);
-                let step = simd.mul(self.steps[part], simd.splat(input.step));
-                sums[token] = simd.mul_add(simd.convert(dots[token]), step, offset);
-            }
-        }
+        simd.prefetch(bytes.as_ptr().wrapping_add(S::PREFETCH_BYTES + 64 * line));
     }
 }

@@ -1,8 +1,11 @@
 //! The few vector operations that the CPU kernels need, so that each kernel is written once.
 
 mod portable;
+mod twice;
 #[cfg(target_arch = "x86_64")]
 mod x86;
+
+pub use twice::Twice;
 
 /// A value of this type proves that the processor has its instructions. Loads and stores take the first lanes of a
 /// slice, and panic if it is too short.
@@ -13,6 +16,10 @@ pub trait Simd: Copy {
     const TOKENS: usize;
     /// What [`Simd::dot_bytes`] subtracts from each code.
     const BYTE_BIAS: u8;
+    /// What the largest codes of the [`Simd::dot`]s between two [`Simd::widen`]s may add up to.
+    const DOT_ROOM: usize = usize::MAX;
+    /// How far ahead of the weights being read the next ones are asked for.
+    const PREFETCH_BYTES: usize = 4096;
 
     type Floats: Copy;
     type Ints: Copy;
@@ -37,10 +44,13 @@ pub trait Simd: Copy {
     fn bits(self, ints: Self::Ints, shift: i32, mask: u8) -> Self::Ints;
     /// Replaces each byte, which is under 16, with its entry in `table`.
     fn look_up(self, table: &[u8; 16], codes: Self::Ints) -> Self::Ints;
-    /// Adds to each lane the dot product of its four codes, each under 128, and its four signed values.
-    fn dot(self, sums: Self::Ints, codes: Self::Ints, values: Self::Ints) -> Self::Ints;
-    /// [`Simd::dot`] for codes of eight bits, less [`Simd::BYTE_BIAS`]. No value may be −128.
-    fn dot_bytes(self, sums: Self::Ints, codes: Self::Ints, values: Self::Ints) -> Self::Ints;
+    /// Adds to each lane the dot product of its four codes, each under 128, and its four signed values, of which none is
+    /// −128. The `partial` sums start as zeros, and have a form of their own.
+    fn dot(self, partial: Self::Ints, codes: Self::Ints, values: Self::Ints) -> Self::Ints;
+    /// [`Simd::dot`] for codes of eight bits, less [`Simd::BYTE_BIAS`]. They count as 128.
+    fn dot_bytes(self, partial: Self::Ints, codes: Self::Ints, values: Self::Ints) -> Self::Ints;
+    /// Adds `partial` sums to whole ones.
+    fn widen(self, sums: Self::Ints, partial: Self::Ints) -> Self::Ints;
 
     /// Asks for the cache line at `address`, which need not be valid.
     fn prefetch(self, _address: *const u8) {}

@@ -97,14 +97,19 @@ impl Simd for Portable {
     }
 
     #[inline]
-    fn dot(self, sums: [u32; 4], codes: [u32; 4], values: [u32; 4]) -> [u32; 4] {
+    fn dot(self, partial: [u32; 4], codes: [u32; 4], values: [u32; 4]) -> [u32; 4] {
         let (codes, values): ([u8; 16], [i8; 16]) = (bytemuck::cast(codes), bytemuck::cast(values));
         let terms: [i32; 16] = from_fn(|i| i32::from(codes[i]) * i32::from(values[i]));
-        from_fn(|i| sums[i].wrapping_add_signed(terms[4 * i..][..4].iter().sum()))
+        from_fn(|i| partial[i].wrapping_add_signed(terms[4 * i..][..4].iter().sum()))
     }
 
     #[inline]
-    fn dot_bytes(self, sums: [u32; 4], codes: [u32; 4], values: [u32; 4]) -> [u32; 4] {
-        self.dot(sums, codes, values)
+    fn dot_bytes(self, partial: [u32; 4], codes: [u32; 4], values: [u32; 4]) -> [u32; 4] {
+        self.dot(partial, codes, values)
+    }
+
+    #[inline]
+    fn widen(self, sums: [u32; 4], partial: [u32; 4]) -> [u32; 4] {
+        from_fn(|i| sums[i].wrapping_add(partial[i]))
     }
 }

@@ -31,10 +31,22 @@ impl Avx2 {
     }
 }
 
+/// Stops the compiler from finishing one token's sums before it starts the next's, which leaves the processor waiting.
+#[inline]
+#[target_feature(enable = "avx")]
+fn in_order(mut vector: __m256i) -> __m256i {
+    // SAFETY: it has no instruction.
+    unsafe { std::arch::asm!("/* {0} */", inout(ymm_reg) vector, options(nomem, nostack, preserves_flags)) };
+    vector
+}
+
 impl Simd for Avx2 {
     const LANES: usize = 8;
     const TOKENS: usize = 4;
     const BYTE_BIAS: u8 = 128;
+    /// Partial sums have 16 bits, and each takes two products at a time.
+    const DOT_ROOM: usize = i16::MAX as usize / (2 * 127);
+    const PREFETCH_BYTES: usize = 2048;
 
     type Floats = __m256;
     type Ints = __m256i;
@@ -72,14 +84,16 @@ impl Simd for Avx2 {
             let table = _mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast()));
             _mm256_shuffle_epi8(table, codes)
         }
-        fn dot(sums: __m256i, codes: __m256i, values: __m256i) -> __m256i {
-            let pairs = _mm256_maddubs_epi16(codes, values);
-            _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+        fn dot(partial: __m256i, codes: __m256i, values: __m256i) -> __m256i {
+            in_order(_mm256_add_epi16(partial, _mm256_maddubs_epi16(codes, values)))
         }
-        fn dot_bytes(sums: __m256i, codes: __m256i, values: __m256i) -> __m256i {
+        fn widen(sums: __m256i, partial: __m256i) -> __m256i {
+            in_order(_mm256_add_epi32(sums, _mm256_madd_epi16(partial, _mm256_set1_epi16(1))))
+        }
+        fn dot_bytes(partial: __m256i, codes: __m256i, values: __m256i) -> __m256i {
             // Pairs of whole bytes would saturate, so the codes become magnitudes and the values take their signs.
             let signed = _mm256_xor_si256(codes, _mm256_set1_epi8(i8::MIN));
-            Avx2(()).dot(sums, _mm256_abs_epi8(signed), _mm256_sign_epi8(values, signed))
+            Avx2(()).dot(partial, _mm256_abs_epi8(signed), _mm256_sign_epi8(values, signed))
         }
         fn prefetch(address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
     }
@@ -144,11 +158,12 @@ impl Simd for Avx512 {
             let table = _mm512_broadcast_i32x4(_mm_loadu_si128(table.as_ptr().cast()));
             _mm512_shuffle_epi8(table, codes)
         }
-        fn dot(sums: __m512i, codes: __m512i, values: __m512i) -> __m512i {
-            _mm512_dpbusd_epi32(sums, codes, values)
+        fn dot(partial: __m512i, codes: __m512i, values: __m512i) -> __m512i {
+            _mm512_dpbusd_epi32(partial, codes, values)
         }
-        fn dot_bytes(sums: __m512i, codes: __m512i, values: __m512i) -> __m512i {
-            _mm512_dpbusd_epi32(sums, codes, values)
+        fn widen(sums: __m512i, partial: __m512i) -> __m512i { _mm512_add_epi32(sums, partial) }
+        fn dot_bytes(partial: __m512i, codes: __m512i, values: __m512i) -> __m512i {
+            _mm512_dpbusd_epi32(partial, codes, values)
         }
         fn prefetch(address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
     }
