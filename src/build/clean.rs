@@ -17,10 +17,16 @@ pub fn clean(root: &Path, force: bool, context: &Context) -> Result<Vec<PathBuf>
         .collect::<Result<Vec<_>>>()?;
     let mut trees = subfolders(&build.join(OTHER_TREES))?;
     trees.push(build.join(DEFAULT_TREE));
-    for tree in trees.iter().filter(|tree| !force && tree.exists()) {
-        let mut edits = disk::inspect(tree)?.1;
+    // Compilers' messages name a workshop's sources, so those get edited too. Builds add files there.
+    let sources = workshops
+        .iter()
+        .filter_map(|folder| workshop::read_only_sources(folder));
+    let guarded =
+        (trees.iter().map(|tree| (tree.clone(), true))).chain(sources.map(|tree| (tree, false)));
+    for (tree, with_added) in guarded.filter(|_| !force) {
+        let mut edits = disk::inspect(&tree, with_added)?.1;
         // A scan passes over a repository, whose commits and stashes are someone's work too.
-        edits.extend(tree.join(".git").exists().then(|| ".git".into()));
+        edits.extend((with_added && tree.join(".git").exists()).then(|| ".git".into()));
         if !edits.is_empty() {
             return Err(Error::invalid(format!("{} has hand edits", tree.display()))
                 .with_detail(edits.join("\n"))

@@ -21,6 +21,13 @@ use crate::{Error, Result};
 
 pub(super) const FOLDER: &str = ".work";
 pub(super) const SOURCE: &str = "src";
+/// Marks a workshop whose builds leave their sources as they are.
+const READ_ONLY: &str = "read-only-sources";
+
+/// The sources of the workshop in `folder`, if any change to them is a person's.
+pub(super) fn read_only_sources(folder: &Path) -> Option<PathBuf> {
+    folder.join(READ_ONLY).exists().then(|| folder.join(SOURCE))
+}
 
 pub(super) struct Workshop<'a> {
     pub job: &'a Job<'a>,
@@ -43,8 +50,12 @@ impl<'a> Workshop<'a> {
             remove(&out)?;
         }
         fs_err::create_dir_all(&out)?;
-        let force = job.builder.force || recipe.writes_to_source || recipe.kind == Kind::Commands;
-        let applied = set.apply(&job.selection, &source, force)?;
+        let writes = recipe.writes_to_source || recipe.kind == Kind::Commands;
+        let applied = set.apply(&job.selection, &source, job.builder.force || writes)?;
+        match writes {
+            true => remove(&folder.join(READ_ONLY))?,
+            false => fs_err::write(folder.join(READ_ONLY), "")?,
+        }
         if applied.tree != tree {
             return Err(
                 Error::failed("the base or a patch changed while the build was starting")

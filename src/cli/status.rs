@@ -61,7 +61,7 @@ fn output_state(set: &Set) -> Result<(&'static str, Vec<String>)> {
     if !folder.is_dir() {
         return Ok(("not applied", Vec::new()));
     }
-    let (found, edits) = disk::inspect(&folder)?;
+    let (found, edits) = disk::inspect(&folder, true)?;
     if !edits.is_empty() {
         return Ok(("edited by hand", edits));
     }

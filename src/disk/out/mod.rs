@@ -90,8 +90,9 @@ pub fn write(tree: &Tree, folder: &Path, force: bool, progress: &dyn Progress) -
     Ok(written)
 }
 
-/// What `folder` holds, and its files that were changed or added since lfpatch wrote it.
-pub fn inspect(folder: &Path) -> Result<(Tree, Vec<String>)> {
+/// What `folder` holds, and its files that were changed since lfpatch wrote it; `with_added`,
+/// also those that it never wrote.
+pub fn inspect(folder: &Path, with_added: bool) -> Result<(Tree, Vec<String>)> {
     if !folder.is_dir() {
         return Ok(Default::default());
     }
@@ -102,7 +103,10 @@ pub fn inspect(folder: &Path) -> Result<(Tree, Vec<String>)> {
         ours.map(|ours| (!ours).then(|| path.to_string()))
             .transpose()
     };
-    let edits = found.files().into_par_iter().filter_map(edited);
+    let files = found.files().into_par_iter();
+    let edits = files
+        .filter(|(path, _)| with_added || known.lists(path))
+        .filter_map(edited);
     let edits = edits.collect::<Result<_>>()?;
     Ok((found, edits))
 }

@@ -156,6 +156,21 @@ fn a_compiler_error_is_shown() {
 }
 
 #[test]
+fn an_edit_to_the_file_that_the_compiler_names_outlives_clean() {
+    let sandbox = cargo_set();
+    run(&sandbox, &["build"]).exits(0);
+    let mut files = sandbox.files("build/.work").into_keys();
+    let main = files.find(|path| path.ends_with("src/main.rs")).unwrap();
+    let main = format!("build/.work/{}", main.display());
+    sandbox.write(&format!("{main}.generated"), "");
+    let original = sandbox.read(&main);
+    sandbox.write(&main, "mine");
+    sandbox.run(&["clean"]).exits(2).says("src/main.rs");
+    sandbox.write(&main, original);
+    sandbox.ok(&["clean"]);
+}
+
+#[test]
 fn the_trees_flags_and_the_recipes_all_reach_rustc() {
     let sandbox = cargo_set();
     sandbox.write(
