@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::progress::Progress;
@@ -39,6 +40,14 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
     file.take(u64::MAX).read_to_end(&mut bytes)?;
     Ok(Some(bytes))
+}
+
+/// A record that was saved as JSON; `None` if there is none.
+pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    read(path)?
+        .map(|bytes| serde_json::from_slice(&bytes))
+        .transpose()
+        .context(|| format!("cannot read {}", path.display()))
 }
 
 /// How the names of temporary files start.

@@ -76,7 +76,7 @@ impl Output {
 
 impl Record {
     pub(super) fn read(folder: &Path) -> Option<Self> {
-        serde_json::from_slice(&fs_err::read(folder.join(RECORD)).ok()?).ok()
+        files::load(&folder.join(RECORD)).ok()?
     }
 
     fn write(&self, folder: &Path) -> Result<()> {

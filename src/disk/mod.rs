@@ -6,15 +6,17 @@
 mod in_place;
 mod index;
 mod journal;
+mod originals;
 mod out;
 mod scan;
 mod stat;
 mod state;
 mod sys;
 
-pub use in_place::{InPlace, Patcher, undo_in_place};
+pub use in_place::{InPlace, Patcher};
 pub use index::{Index, Record};
 pub use journal::Touch;
+pub use originals::undo_in_place;
 pub use out::{inspect, read_back, write};
 pub use scan::{Filter, scan, scan_cached};
 pub use stat::Stat;
@@ -34,7 +36,7 @@ pub struct Written {
 }
 
 /// Frees a large value on another thread. For a big tree that is a good part of a run's time.
-fn discard(value: impl Send + 'static) {
+pub(crate) fn discard(value: impl Send + 'static) {
     rayon::spawn(move || drop(value));
 }
 

@@ -8,7 +8,7 @@ use crate::digest::{ObjectId, Sha256, TreeId};
 use crate::git::{Move, WorkTree};
 use crate::selection::Request;
 use crate::set::{Changes, Set};
-use crate::{Result, ResultExt, files};
+use crate::{Result, files};
 
 const RECORD: &str = ".git/lfpatch-edit.json";
 
@@ -54,11 +54,7 @@ pub struct Begun {
 
 impl Record {
     pub fn load(folder: &Path) -> Result<Option<Self>> {
-        let bytes = files::optional(fs_err::read(folder.join(RECORD)))?;
-        bytes
-            .map(|bytes| serde_json::from_slice(&bytes))
-            .transpose()
-            .context(|| format!("cannot read {}", folder.join(RECORD).display()))
+        files::load(&folder.join(RECORD))
     }
 
     /// Like [`Self::load`], but first undoes an interrupted move. The caller holds the work folder.

@@ -134,8 +134,9 @@ impl<'b, 'a> Station<'b, 'a> {
         };
         let folder = self.subject.set.context.cache.folder("gates")?;
         let path = folder.join(format!("{key}.json"));
-        let stored = files::optional(fs_err::read(&path))?.filter(|_| self.bench.use_cache);
-        if let Some(observation) = stored.and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
+        if self.bench.use_cache
+            && let Ok(Some(observation)) = files::load(&path)
+        {
             return Ok((observation, true));
         }
         let observation = observe()?;

@@ -18,7 +18,7 @@ use crate::manifest::Release;
 use crate::set::Set;
 use crate::source::{Origin, Source, folder, snapshot};
 use crate::tree::{self, File, Mode, Node, Tree};
-use crate::{Error, Result};
+use crate::{Result, disk};
 use c::{Annotations, Defines};
 pub use compare::{Change, Verb};
 use language::{Language, is_header};
@@ -49,11 +49,7 @@ pub struct Note {
 impl Impact {
     /// From the locked base of `release` to `onto`.
     pub fn of(set: &Set, release: &Release, onto: &Source, watch: &[String]) -> Result<Self> {
-        let unlocked = || {
-            Error::invalid(format!("release {} is not in the lock", release.name))
-                .hint("run `lfpatch lock`")
-        };
-        let pin = &(set.lock()?.release(&release.name).ok_or_else(unlocked)?).base;
+        let pin = &set.locked_release(&release.name)?.base;
         let watched = Watch::new(watch)?;
         let read_new = || match onto.origin() {
             Origin::Folder(_) if !watch.is_empty() => {
@@ -67,10 +63,13 @@ impl Impact {
         let (new, users) = (new?, users(set, &release.name)?);
         let since = |old: &Tree| Self::watching(old, &new, &watched, &users);
         // The listed tree fails at the first file that was edited since it was locked.
-        match listed?.and_then(|old| since(&old).ok()) {
-            Some(impact) => Ok(impact),
-            None => since(&set.pinned_base(pin)?.tree),
-        }
+        let listed = listed?;
+        let impact = match listed.as_ref().and_then(|old| since(old).ok()) {
+            Some(impact) => impact,
+            None => since(&set.pinned_base(pin)?.tree)?,
+        };
+        disk::discard((listed, new));
+        Ok(impact)
     }
 
     /// With nothing to `watch`, every file in a known language is watched.

@@ -187,15 +187,10 @@ pub fn abort(set: &Set) -> Result<bool> {
     Ok(!matches!(state, Ok(None)))
 }
 
-fn locked<'a>(set: &'a Set, release: &str) -> Result<&'a LockedRelease> {
-    set.lock()?
-        .release(release)
-        .ok_or_else(|| crate::lock::stale(&[format!("release {release} is new")]))
-}
-
 /// Identifies what is being rebased: the old pins, and the patches with their order and bytes.
 fn fingerprint(set: &Set, release: &str) -> Result<Sha256> {
-    let mut parts: Vec<String> = locked(set, release)?
+    let mut parts: Vec<String> = set
+        .locked_release(release)?
         .pins()
         .map(|pin| pin.tree.to_string())
         .collect();
@@ -210,7 +205,7 @@ fn fingerprint(set: &Set, release: &str) -> Result<Sha256> {
 
 fn plan(set: &Set, options: &Options) -> Result<(State, Ground)> {
     let release = set.manifest.release(options.release.as_deref())?;
-    let locked = locked(set, &release.name)?;
+    let locked = set.locked_release(&release.name)?;
     let (base, base_pin) = match &options.base {
         Some(place) => (release.base.moved_to(place, &set.root, false)?, None),
         None => (release.base.clone(), Some(&locked.base)),
@@ -279,7 +274,7 @@ fn advance(
     dry_run: bool,
     retire: Option<&str>,
 ) -> Result<Report> {
-    let old = set.pinned_ground(locked(set, &state.release)?)?;
+    let old = set.pinned_ground(set.locked_release(&state.release)?)?;
     let mut replay = Replay {
         set,
         state,

@@ -10,7 +10,7 @@ use crate::digest::Sha256;
 use crate::lock::Pin;
 use crate::pins::Movement;
 use crate::set::{Changes, Set};
-use crate::{Error, Result, ResultExt, files};
+use crate::{Error, Result, files};
 
 #[derive(Serialize, Deserialize)]
 pub struct State {
@@ -71,11 +71,7 @@ pub fn tree_folder(set: &Set) -> PathBuf {
 
 impl State {
     pub fn load(set: &Set) -> Result<Option<Self>> {
-        let bytes = files::optional(fs_err::read(file(set)))?;
-        bytes
-            .map(|bytes| serde_json::from_slice(&bytes))
-            .transpose()
-            .context(|| format!("cannot read {}", file(set).display()))
+        files::load(&file(set))
     }
 
     pub fn save(&self, set: &Set) -> Result<()> {

@@ -96,7 +96,7 @@ impl Set {
         let load_base = || {
             let pinned = || {
                 Ok(self
-                    .pinned_base(&self.locked_release(selection)?.base)?
+                    .pinned_base(&self.locked_release(&selection.release.name)?.base)?
                     .tree)
             };
             base.get_or_init(pinned).clone()
@@ -136,13 +136,6 @@ impl Set {
             &outcomes[outcomes.len() - steps.len()..],
             written,
         )))
-    }
-
-    fn locked_release(&self, selection: &Selection<'_>) -> Result<&LockedRelease> {
-        let name = &selection.release.name;
-        self.lock()?
-            .release(name)
-            .ok_or_else(|| lock::stale(&[format!("release {name} is new")]))
     }
 
     fn locked_layers(&self, locked: &LockedRelease) -> Result<Vec<Layer>> {
@@ -203,7 +196,7 @@ impl Set {
             ));
         }
         let steps = self.locked_steps(selection)?;
-        let locked = self.locked_release(selection)?;
+        let locked = self.locked_release(name)?;
         let ground = self.ground(selection.release, Some(locked))?;
         match &self.ground_drift(locked, &ground)[..] {
             [] => Ok((ground, steps)),

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use crate::git::Enclosing;
-use crate::lock::{self, Lock};
+use crate::lock::{self, Lock, LockedRelease};
 use crate::manifest::{self, Manifest};
 use crate::selection::{Request, Selection};
 use crate::toml_file::TomlFile;
@@ -92,6 +92,12 @@ impl Set {
         self.lock_if_any()?.ok_or_else(|| {
             Error::invalid(format!("there is no {}", lock::PATH)).hint("run `lfpatch lock`")
         })
+    }
+
+    pub fn locked_release(&self, name: &str) -> Result<&LockedRelease> {
+        self.lock()?
+            .release(name)
+            .ok_or_else(|| lock::stale(&[format!("release {name} is new")]))
     }
 
     pub fn lock_if_any(&self) -> Result<Option<&Lock>> {

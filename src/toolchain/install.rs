@@ -51,8 +51,7 @@ impl Pin {
     /// The toolchain, if it is in the cache already.
     pub fn installed(&self, context: &Context) -> Option<Installed> {
         let prefix = self.prefix(context);
-        let (written_for, variables): (PathBuf, _) =
-            serde_json::from_slice(&fs_err::read(prefix.join(RECEIPT)).ok()?).ok()?;
+        let (written_for, variables): (PathBuf, _) = files::load(&prefix.join(RECEIPT)).ok()??;
         // Packages have their prefix written into them, so a cache that was moved installs again.
         (written_for == prefix).then_some(Installed { prefix, variables })
     }

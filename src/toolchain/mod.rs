@@ -88,9 +88,7 @@ impl Pins {
             .cache
             .folder("toolchains")?
             .join(format!("{}.json", key.short()));
-        if let Some(pin) = files::optional(fs_err::read(&path))?
-            .and_then(|bytes| serde_json::from_slice(&bytes).ok())
-        {
+        if let Ok(Some(pin)) = files::load(&path) {
             return Ok(Some(pin));
         }
         let pin = solve::solve(host.as_str(), specs, context)?;
