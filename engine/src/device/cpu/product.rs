@@ -76,6 +76,7 @@ impl<const ID: u32> Kernel for Product<'_, ID> {
             first += match self.tile.tokens - first {
                 8.. if const { S::TOKENS >= 8 } => self.tokens::<S, 8>(simd, first),
                 4.. if const { S::TOKENS >= 4 } => self.tokens::<S, 4>(simd, first),
+                3 if const { S::TOKENS == 4 } => self.tokens::<S, 3>(simd, first),
                 2.. => self.tokens::<S, 2>(simd, first),
                 _ => self.tokens::<S, 1>(simd, first),
             };
