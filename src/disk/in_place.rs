@@ -279,8 +279,9 @@ impl<'a> InPlace<'a> {
                 files::optional(std::fs::remove_dir(self.on_disk(parent))).map(drop)
             });
         }
+        // Linux renames between folders one at a time, so more threads gain nothing.
         arrivals
-            .par_iter()
+            .iter()
             .try_for_each(|(touch, found)| self.place(touch, *found))?;
         let added = arrivals
             .iter()
