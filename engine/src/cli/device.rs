@@ -14,7 +14,7 @@ pub struct DeviceArgs {
     /// CPU threads [default: one for each processor]
     #[arg(short, long)]
     threads: Option<NonZero<u16>>,
-    /// The CPU's instruction set: avx512, avx2 or portable [default: the best that it has]
+    /// The CPU's instruction set: avx512, avx2, neon or portable [default: the best that it has]
     #[arg(long, value_parser = instruction_set)]
     isa: Option<cpu::Isa>,
 }

@@ -90,34 +90,34 @@ impl<const ID: u32> Product<'_, ID> {
     /// Finishes `T` tokens, from `first` on, and returns `T`.
     #[inline(always)]
     fn tokens<S: Simd, const T: usize>(&mut self, simd: S, first: usize) -> usize {
-        if const { 2 * S::LANES == PANEL_ROWS } {
+        if const { S::LANES == PANEL_ROWS } {
+            self.panels::<_, T>(simd, first);
+        } else if const { 2 * S::LANES == PANEL_ROWS } {
             self.panels::<_, T>(Twice(simd), first);
         } else {
-            self.panels::<S, T>(simd, first);
+            self.panels::<_, T>(Twice(Twice(simd)), first);
         }
         T
     }
 
+    /// A vector of `S` has a lane for each row of a panel.
     #[inline(always)]
     fn panels<S: Simd, const T: usize>(&mut self, simd: S, first: usize) {
         let size = Self::LAYOUT.panel_bytes(self.tile.columns);
         for (index, panel) in self.panels.chunks_exact(size).enumerate() {
-            for part in 0..PANEL_ROWS / S::LANES {
-                let lane = part * S::LANES;
-                let sums = if const { Self::LAYOUT.format.is_float() } {
-                    self.floats::<S, T>(simd, panel, lane, first)
-                } else {
-                    self.quantized::<S, T>(simd, panel, lane, first)
-                };
-                for (row, sum) in self.sums[first..].iter_mut().zip(sums) {
-                    simd.store(sum, &mut row[index * PANEL_ROWS + lane..]);
-                }
+            let sums = if const { Self::LAYOUT.format.is_float() } {
+                self.floats::<S, T>(simd, panel, first)
+            } else {
+                self.quantized::<S, T>(simd, panel, first)
+            };
+            for (row, sum) in self.sums[first..].iter_mut().zip(sums) {
+                simd.store(sum, &mut row[index * PANEL_ROWS..]);
             }
         }
     }
 
     #[inline(always)]
-    fn floats<S: Simd, const T: usize>(&self, simd: S, panel: &[u8], lane: usize, first: usize) -> [S::Floats; T] {
+    fn floats<S: Simd, const T: usize>(&self, simd: S, panel: &[u8], first: usize) -> [S::Floats; T] {
         let (format, column_bytes) = (Self::LAYOUT.format, Self::LAYOUT.block_bytes());
         let pairs = self.tile.columns / 2;
         let mut inputs = [&[[0.0; 2]][..]; T];
@@ -132,7 +132,7 @@ impl<const ID: u32> Product<'_, ID> {
             for (pair, columns) in (0..pairs).zip(panel.chunks_exact(2 * column_bytes)) {
                 prefetch_after(simd, columns);
                 for parity in turn..turn + together {
-                    let weights = load(simd, format, &columns[parity * column_bytes + lane * format.block_bytes()..]);
+                    let weights = load(simd, format, &columns[parity * column_bytes..]);
                     for token in 0..T {
                         let input = simd.splat(inputs[token][pair][parity]);
                         sums[parity][token] = simd.mul_add(weights, input, sums[parity][token]);
@@ -148,13 +148,13 @@ impl<const ID: u32> Product<'_, ID> {
     }
 
     #[inline(always)]
-    fn quantized<S: Simd, const T: usize>(&self, simd: S, panel: &[u8], lane: usize, first: usize) -> [S::Floats; T] {
+    fn quantized<S: Simd, const T: usize>(&self, simd: S, panel: &[u8], first: usize) -> [S::Floats; T] {
         let layout = Self::LAYOUT;
         let mut sums = [simd.splat(0.0); T];
         let mut at = first;
         for block in panel.chunks_exact(layout.block_bytes()) {
             let (header, groups) = block.split_at(layout.header_bytes());
-            let header = Header::<S, ID>::load(simd, header, lane);
+            let header = Header::<S, ID>::load(simd, header);
             for group in groups.chunks_exact(layout.group_bytes()) {
                 prefetch_after(simd, group);
                 let weights = Weights { header: &header, group };

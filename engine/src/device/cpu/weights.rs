@@ -11,10 +11,9 @@ use crate::Format;
 const MXFP4_CODES: [u8; 16] = [12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0];
 const MXFP4_ZERO: u8 = 12;
 
-/// The start of a panel's block, as one vector of rows sees it.
+/// The start of a panel's block.
 pub struct Header<S: Simd, const ID: u32> {
     pub simd: S,
-    pub lane: usize,
     pub d: S::Floats,
     minus_dmin: S::Floats,
 }
@@ -23,13 +22,13 @@ impl<S: Simd, const ID: u32> Header<S, ID> {
     pub const FORMAT: Format = Layout::of_id(ID).format;
 
     #[inline(always)]
-    pub fn load(simd: S, bytes: &[u8], lane: usize) -> Self {
+    pub fn load(simd: S, bytes: &[u8]) -> Self {
         let d = match Self::FORMAT {
-            Format::Mxfp4 => simd.load_bf16(&bytes[2 * lane..]),
-            _ => simd.load_f16(&bytes[2 * lane..]),
+            Format::Mxfp4 => simd.load_bf16(bytes),
+            _ => simd.load_f16(bytes),
         };
-        let last_field = &bytes[bytes.len() - HALVES_BYTES + 2 * lane..];
-        Self { simd, lane, d, minus_dmin: simd.mul(simd.load_f16(last_field), simd.splat(-1.0)) }
+        let last_field = &bytes[bytes.len() - HALVES_BYTES..];
+        Self { simd, d, minus_dmin: simd.mul(simd.load_f16(last_field), simd.splat(-1.0)) }
     }
 }
 
@@ -56,12 +55,10 @@ impl<S: Simd, const ID: u32> Weights<'_, S, ID> {
     /// The step and the offset of `weight = step · code + offset`. Only with [`Factors::TwoScales`] is there a second `part`.
     #[inline(always)]
     fn line(&self, part: usize) -> (S::Floats, S::Floats) {
-        let (layout, &Header { simd, lane, d, minus_dmin, .. }) = (Self::LAYOUT, self.header);
+        let (layout, &Header { simd, d, minus_dmin, .. }) = (Self::LAYOUT, self.header);
         let step = match layout.factors {
             Factors::None | Factors::Offset => d,
-            Factors::ScaleAndMin | Factors::TwoScales => {
-                simd.mul(d, simd.load_i8(&self.group[part * PANEL_ROWS + lane..]))
-            }
+            Factors::ScaleAndMin | Factors::TwoScales => simd.mul(d, simd.load_i8(&self.group[part * PANEL_ROWS..])),
         };
         let zero = match layout.format {
             Format::Mxfp4 => MXFP4_ZERO,
@@ -71,15 +68,15 @@ impl<S: Simd, const ID: u32> Weights<'_, S, ID> {
         let offset = match layout.factors {
             Factors::None | Factors::TwoScales => simd.mul(step, simd.splat(-f32::from(zero))),
             Factors::Offset => minus_dmin,
-            Factors::ScaleAndMin => simd.mul(minus_dmin, simd.load_i8(&self.group[PANEL_ROWS + lane..])),
+            Factors::ScaleAndMin => simd.mul(minus_dmin, simd.load_i8(&self.group[PANEL_ROWS..])),
         };
         (step, offset)
     }
 
     #[inline(always)]
     fn codes(&self, quad: usize) -> S::Ints {
-        let (layout, &Header { simd, lane, .. }) = (Self::LAYOUT, self.header);
-        let planes = &self.group[layout.planes_at() + 4 * lane..];
+        let (layout, simd) = (Self::LAYOUT, self.header.simd);
+        let planes = &self.group[layout.planes_at()..];
         if layout.bits == 8 {
             return simd.load_ints(&planes[quad * PLANE_BYTES..]);
         }

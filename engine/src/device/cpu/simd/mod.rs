@@ -1,5 +1,19 @@
 //! The few vector operations that the CPU kernels need, so that each kernel is written once.
 
+/// Methods of [`Simd`] whose bodies are intrinsics.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! intrinsics {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty $body:block)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($argument: $type),*) -> $output {
+            // SAFETY: `self` proves the features, and each pointer comes from a slice cut to the access's size.
+            unsafe { $body }
+        }
+    )*};
+}
+
+#[cfg(target_arch = "aarch64")]
+mod arm;
 mod portable;
 mod twice;
 #[cfg(target_arch = "x86_64")]
@@ -10,9 +24,9 @@ pub use twice::Twice;
 /// A value of this type proves that the processor has its instructions. Loads and stores take the first lanes of a
 /// slice, and panic if it is too short.
 pub trait Simd: Copy {
-    /// 32-bit lanes in a vector: a divisor of 16.
+    /// 32-bit lanes in a vector: 4, 8 or 16.
     const LANES: usize;
-    /// How many tokens' sums fit in registers beside a group of weights.
+    /// How many tokens' sums for a whole panel fit in registers.
     const TOKENS: usize;
     /// What [`Simd::dot_bytes`] subtracts from each code.
     const BYTE_BIAS: u8;
@@ -71,6 +85,8 @@ enum Level {
     Avx512(x86::Avx512),
     #[cfg(target_arch = "x86_64")]
     Avx2(x86::Avx2),
+    #[cfg(target_arch = "aarch64")]
+    Neon(arm::Neon),
     Portable,
 }
 
@@ -88,6 +104,8 @@ impl Isa {
             x86::Avx512::detect().map(Level::Avx512),
             #[cfg(target_arch = "x86_64")]
             x86::Avx2::detect().map(Level::Avx2),
+            #[cfg(target_arch = "aarch64")]
+            arm::Neon::detect().map(Level::Neon),
             Some(Level::Portable),
         ];
         levels.into_iter().flatten().map(Self).collect()
@@ -99,6 +117,8 @@ impl Isa {
             Level::Avx512(_) => "avx512",
             #[cfg(target_arch = "x86_64")]
             Level::Avx2(_) => "avx2",
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon(_) => "neon",
             Level::Portable => "portable",
         }
     }
@@ -111,6 +131,8 @@ impl Isa {
             Level::Avx512(simd) => unsafe { simd.enable(kernel) },
             #[cfg(target_arch = "x86_64")]
             Level::Avx2(simd) => unsafe { simd.enable(kernel) },
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon(simd) => unsafe { simd.enable(kernel) },
             Level::Portable => kernel.run(portable::Portable),
         }
     }

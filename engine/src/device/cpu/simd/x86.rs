@@ -4,17 +4,6 @@ use std::arch::x86_64::*;
 
 use super::{Kernel, Simd};
 
-/// Methods of [`Simd`] whose bodies are intrinsics.
-macro_rules! intrinsics {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty $body:block)*) => {$(
-        #[inline(always)]
-        fn $name(self, $($argument: $type),*) -> $output {
-            // SAFETY: `self` proves the features, and each pointer comes from a slice cut to the access's size.
-            unsafe { $body }
-        }
-    )*};
-}
-
 #[derive(Clone, Copy, Debug)]
 pub struct Avx2(());
 
