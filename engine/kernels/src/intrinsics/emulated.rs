@@ -68,7 +68,11 @@ pub fn keep_order() {}
 
 pub fn start_next() {}
 
-pub fn wait_for_inputs() {}
+pub fn wait_for_inputs() {
+    if !std::mem::replace(&mut current().has_waited, true) {
+        meet(Meeting::Inputs, Registers::default());
+    }
+}
 
 pub unsafe fn prefetch(from: *const u8, bytes: usize) {
     assert_aligned(from);

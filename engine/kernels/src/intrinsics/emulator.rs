@@ -1,7 +1,8 @@
 //! Runs kernels on the host, with a coroutine for each thread.
 //!
 //! It is stricter than hardware. Shared memory starts as NaNs, asynchronous copies land only when waited for, each warp
-//! runs alone up to the next barrier, and threads that disagree about where they meet cause a panic.
+//! runs alone up to the next barrier, and threads that disagree about where they meet cause a panic. A block can
+//! [start early](Early), so that whatever it touches before it waits for its inputs is touched too soon.
 
 use std::cell::{Cell, RefCell};
 use std::panic::Location;
@@ -24,6 +25,8 @@ pub(super) enum Meeting {
     Shuffle(usize),
     Vote,
     Multiply,
+    /// The block's first wait for its inputs. Only one thread stops there.
+    Inputs,
 }
 
 type Stop = (Meeting, &'static Location<'static>);
@@ -56,12 +59,20 @@ pub(super) struct Block {
     pub id: [usize; 3],
     pub running: usize,
     pub shared: Vec<u128>,
+    pub has_waited: bool,
     threads: Vec<Thread>,
 }
 
 impl Block {
     pub(super) fn thread(&mut self) -> &mut Thread {
         &mut self.threads[self.running]
+    }
+
+    /// Which of `count` warps or lanes has this `turn`. Every other block goes backwards, so that a missing barrier
+    /// shows whichever of two threads is the writer.
+    fn whose(&self, turn: usize, count: usize) -> usize {
+        let parity = self.id.iter().sum::<usize>() + usize::from(self.layout == Layout::Rdna3);
+        if parity.is_multiple_of(2) { turn } else { count - 1 - turn }
     }
 }
 
@@ -85,18 +96,48 @@ pub(super) fn meet(meeting: Meeting, registers: Registers) -> Registers {
     current().thread().registers
 }
 
-/// Runs one block of a launch.
-///
-/// # Safety
-/// `args` must be the kernel's parameter, with host addresses, and must meet the kernel's contract.
-pub unsafe fn run_block(
-    layout: Layout,
-    kernel: Entry,
-    args: *const u8,
-    id: [usize; 3],
-    threads: usize,
-    shared_bytes: usize,
-) {
+/// One block of a launch.
+#[derive(Clone, Copy)]
+pub struct Task {
+    pub layout: Layout,
+    pub kernel: Entry,
+    /// The kernel's parameter, with host addresses.
+    pub args: *const u8,
+    pub id: [usize; 3],
+    pub threads: usize,
+    pub shared_bytes: usize,
+}
+
+/// A block that has run up to its first wait for its inputs, or to its end.
+pub struct Early(Coroutine<(), (), bool>);
+
+impl Early {
+    /// Runs the rest. Says whether the block waited at all.
+    pub fn finish(mut self) -> bool {
+        !self.0.done() && self.0.resume(()) == CoroutineResult::Return(true)
+    }
+}
+
+impl Task {
+    /// Runs the block, and says whether it waited for its inputs.
+    ///
+    /// # Safety
+    /// The task must meet its kernel's contract.
+    pub unsafe fn run(self) -> bool {
+        run_block(self, &|| {})
+    }
+
+    /// # Safety
+    /// As for [`Self::run`], until the block has finished.
+    pub unsafe fn start(self) -> Early {
+        let mut block = Coroutine::new(move |yielder: &Yielder<(), ()>, ()| run_block(self, &|| yielder.suspend(())));
+        block.resume(());
+        Early(block)
+    }
+}
+
+/// Other blocks may run on this host thread during `wait`.
+unsafe fn run_block(Task { layout, kernel, args, id, threads, shared_bytes }: Task, wait: &dyn Fn()) -> bool {
     assert!(threads <= kernel.max_threads && threads.is_multiple_of(WARP), "{}: {threads} threads", kernel.symbol);
     let shared_words = shared_bytes.div_ceil(size_of::<u128>());
     let mut block = Block {
@@ -104,6 +145,7 @@ pub unsafe fn run_block(
         id,
         running: 0,
         shared: vec![u128::MAX; 2 * shared_words],
+        has_waited: false,
         threads: (0..threads).map(|_| Thread::default()).collect(),
     };
     BLOCK.set(&raw mut block);
@@ -114,8 +156,8 @@ pub unsafe fn run_block(
     let stack = || STACKS.with_borrow_mut(Vec::pop).unwrap_or_else(|| DefaultStack::new(STACK_BYTES).expect("a stack"));
     let mut coroutines: Vec<_> = (0..threads).map(|_| Coroutine::with_stack(stack(), start)).collect();
     loop {
-        let warps = coroutines.chunks_mut(WARP).enumerate();
-        let stops: Vec<_> = warps.map(|(warp, lanes)| run_warp(warp, lanes)).collect();
+        let warps = (0..threads / WARP).map(|turn| current().whose(turn, threads / WARP));
+        let stops: Vec<_> = warps.map(|warp| run_warp(warp, &mut coroutines[warp * WARP..][..WARP], wait)).collect();
         assert!(stops.iter().all(|stop| *stop == stops[0]), "{}: warps diverged: {stops:?}", kernel.symbol);
         if stops[0].is_none() {
             break;
@@ -125,17 +167,21 @@ pub unsafe fn run_block(
     assert!(margin.iter().all(|&word| word == u128::MAX), "{}: wrote past its shared memory", kernel.symbol);
     BLOCK.set(std::ptr::null_mut());
     STACKS.with_borrow_mut(|stacks| stacks.extend(coroutines.into_iter().map(Coroutine::into_stack)));
+    block.has_waited
 }
 
 /// Runs a warp up to a barrier, or to its end.
-fn run_warp(warp: usize, lanes: &mut [Coroutine<(), Stop, ()>]) -> Option<Stop> {
+fn run_warp(warp: usize, lanes: &mut [Coroutine<(), Stop, ()>], wait: &dyn Fn()) -> Option<Stop> {
     loop {
-        let stops: [Option<Stop>; WARP] = std::array::from_fn(|lane| {
+        let stops: [Option<Stop>; WARP] = std::array::from_fn(|turn| {
+            let lane = current().whose(turn, WARP);
             current().running = warp * WARP + lane;
-            match lanes[lane].resume(()) {
-                CoroutineResult::Yield(stop) => Some(stop),
-                CoroutineResult::Return(()) => None,
-            }
+            let stop = lanes[lane].resume(()).as_yield();
+            let Some((Meeting::Inputs, _)) = stop else { return stop };
+            let block = BLOCK.get();
+            wait();
+            BLOCK.set(block);
+            lanes[lane].resume(()).as_yield()
         });
         assert!(stops.iter().all(|stop| *stop == stops[0]), "lanes diverged: {stops:?}");
         let block = current();
@@ -149,6 +195,7 @@ fn run_warp(warp: usize, lanes: &mut [Coroutine<(), Stop, ()>]) -> Option<Stop> 
                 threads.iter_mut().for_each(|thread| thread.registers.x[0] = votes);
             }
             Meeting::Multiply => multiply(block.layout, threads),
+            Meeting::Inputs => unreachable!("it comes once"),
         }
     }
 }
