@@ -20,6 +20,7 @@ const TYPE_NAMES: [&str; 36] = [
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
+#[derive(Clone)]
 pub struct Gguf {
     pub path: PathBuf,
     file: Bytes,

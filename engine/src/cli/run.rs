@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use lf_engine::gguf::Gguf;
 use lf_engine::model::{Config, Token};
+use lf_engine::sampling::Sampling;
 use lf_engine::scheduler::{Listener, Request, Scheduler, Summary};
 use lf_engine::text::{ChatTemplate, Message, Piece, Reply, Tokenizer};
 use lf_engine::{Error, Result};
@@ -46,6 +47,7 @@ pub struct Args {
 
 struct Session<'a> {
     args: &'a Args,
+    sampling: Sampling,
     tokenizer: &'a Tokenizer,
     /// None for raw text.
     template: Option<ChatTemplate>,
@@ -56,9 +58,10 @@ pub fn run(args: &Args) -> Result<()> {
     let gguf = Gguf::open(&args.generate.model.model)?;
     let config = Config::read(&gguf)?;
     let tokenizer = Tokenizer::read(&gguf)?;
-    args.generate.sampling()?;
+    let sampling = args.generate.sampling()?;
     let mut session = Session {
         args,
+        sampling,
         tokenizer: &tokenizer,
         template: (!args.raw).then(|| ChatTemplate::read(&gguf, &tokenizer)).transpose()?,
         messages: args.system_prompt.iter().map(|text| Message::new("system", text)).collect(),
@@ -84,11 +87,11 @@ pub fn run(args: &Args) -> Result<()> {
         request.check(config.vocabulary, context).map(|()| request)
     };
     // A prompt that may not fit is refused before the model loads. The others let the tokenizer get ready meanwhile.
-    for (text, _) in turns.iter().filter(|(text, _)| !(1..context).contains(&text.len())) {
-        checked(text)?;
-    }
+    let early = turns.iter().map(|(text, _)| (!(1..context).contains(&text.len())).then(|| checked(text)).transpose());
+    let early = early.collect::<Result<Vec<_>>>()?;
     let mut scheduler = args.generate.load(&gguf, &tokenizer, slots)?;
-    let turns = turns.into_iter().map(|(text, printer)| Ok((checked(&text)?, printer)));
+    let turns = early.into_iter().zip(turns);
+    let turns = turns.map(|(request, (text, printer))| Ok((request.map_or_else(|| checked(&text), Ok)?, printer)));
     answer(&mut scheduler, turns.collect::<Result<_>>()?, args.generate.max_tokens())
 }
 
@@ -131,7 +134,7 @@ impl<'a> Session<'a> {
         Ok(Request {
             prompt: self.tokenizer.encode(prompt)?,
             max_tokens: self.args.generate.max_tokens(),
-            sampling: self.args.generate.sampling()?,
+            sampling: self.sampling,
             ends: if self.args.ignore_eos { Vec::new() } else { self.tokenizer.turn_ends.clone() },
             reuse: true,
         })

@@ -1,5 +1,6 @@
 //! From messages to tokens, and from tokens to a reply.
 
+mod encoder;
 mod reply;
 mod template;
 mod tokenizer;

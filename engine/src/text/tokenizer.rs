@@ -3,20 +3,13 @@
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use serde::{Serialize, Serializer};
-use serde_json::{Map, Value, json};
 use tokenizers::EncodeOptions;
 
+use super::encoder::{self, CONTROL, NORMAL, Splitting, USER_DEFINED};
 use super::{THINK_END, THINK_START};
 use crate::gguf::Gguf;
 use crate::model::Token;
 use crate::{Error, Result};
-
-// GGUF's token types.
-const NORMAL: usize = 1;
-const UNKNOWN: usize = 2;
-const CONTROL: usize = 3;
-const USER_DEFINED: usize = 4;
 
 /// Control tokens that end a turn, whichever one the file calls its end token.
 const TURN_ENDS: [&str; 5] = ["<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"];
@@ -50,38 +43,32 @@ impl Tokenizer {
                 return Err(gguf.error(format_args!("the tokenizer {other:?} is not supported, only byte-level BPE")));
             }
         }
-        let texts: Vec<&str> = gguf.list("tokenizer.ggml.tokens")?.unwrap_or_default();
-        let kinds = gguf.list("tokenizer.ggml.token_type")?.unwrap_or_else(|| vec![NORMAL; texts.len()]);
-        let rows = gguf.tensors.get("token_embd.weight").map_or(texts.len(), |embeddings| embeddings.rows);
-        if kinds.len() != texts.len() || rows != texts.len() {
-            let counts = format!("{} tokens, {} token types and {rows} embeddings", texts.len(), kinds.len());
-            return Err(gguf.error(format_args!("it has {counts}: the file is corrupt")));
-        }
+        let tokens = encoder::tokens(gguf)?;
         let id = |name: &str| match gguf.get::<usize>(&format!("tokenizer.ggml.{name}_token_id"))? {
-            Some(id) if id >= texts.len() => {
+            Some(id) if id >= tokens.len() => {
                 Err(gguf.error(format_args!("its {name} token is outside the vocabulary")))
             }
             id => Ok(id.map(|id| id as Token)),
         };
         let splitting = Splitting::named(gguf)?;
-        let merges = gguf.list("tokenizer.ggml.merges")?.unwrap_or_default();
-        let tokens = || texts.iter().copied().zip(kinds.iter().copied());
+        let tokens = || tokens.iter().copied();
+        let file = gguf.clone();
         let named_ends = (0..).zip(tokens()).filter(|(_, (text, kind))| *kind == CONTROL && TURN_ENDS.contains(text));
         let listed_ends = [id("eos")?, id("eot")?, id("eom")?].into_iter().flatten();
         Ok(Self {
             path: gguf.path.clone(),
-            encoder: encoder(description(&texts, &kinds, merges, &splitting)),
             spellings: tokens()
                 .map(|(text, kind)| if kind == NORMAL { text.chars().map(byte_of).collect() } else { text.into() })
                 .collect(),
             hidden: tokens()
                 .map(|(text, kind)| !matches!(kind, NORMAL | USER_DEFINED) && ![THINK_START, THINK_END].contains(&text))
                 .collect(),
-            longest: texts.iter().map(|text| text.len()).max().unwrap_or(1).max(1),
+            longest: tokens().map(|(text, _)| text.len()).max().unwrap_or(1).max(1),
             begin: id("bos")?,
             adds_begin: gguf.get("tokenizer.ggml.add_bos_token")?.unwrap_or(splitting.is_llama3),
             end: id("eos")?,
             turn_ends: named_ends.map(|(id, _)| id).chain(listed_ends).collect(),
+            encoder: LazyLock::new(Box::new(move || encoder::build(&file, splitting))),
         })
     }
 
@@ -151,87 +138,4 @@ fn byte_of(character: char) -> u8 {
         0x143 => 0xad,
         code => code as u8,
     }
-}
-
-/// How text is cut into words before BPE.
-struct Splitting {
-    steps: Vec<Value>,
-    /// Llama 3 takes a word that is a token as it is, and starts a prompt with its first token.
-    is_llama3: bool,
-}
-
-impl Splitting {
-    fn named(gguf: &Gguf) -> Result<Self> {
-        let bytes = |gpt2: bool| json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": gpt2});
-        let words = |marks: &str, digits: &str| {
-            let letter = if marks.is_empty() { r"\p{L}".into() } else { format!(r"[\p{{L}}{marks}]") };
-            let pattern = format!(
-                r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?{letter}+|\p{{N}}{digits}| ?[^\s\p{{L}}{marks}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-            );
-            vec![
-                json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false}),
-                bytes(false),
-            ]
-        };
-        let (steps, is_llama3) = match gguf.require("tokenizer.ggml.pre")? {
-            "gpt-2" => (vec![bytes(true)], false),
-            "smollm" => (vec![json!({"type": "Digits", "individual_digits": true}), bytes(true)], false),
-            "llama3" | "llama-v3" | "llama-bpe" | "falcon3" => (words("", "{1,3}"), true),
-            "qwen2" | "deepseek-r1-qwen" => (words("", ""), false),
-            "qwen35" => (words(r"\p{M}", ""), false),
-            other => return Err(gguf.error(format_args!("the pre-tokenizer {other:?} is not supported"))),
-        };
-        Ok(Self { steps, is_llama3 })
-    }
-}
-
-fn encoder(description: tokenizers::Result<String>) -> Encoder {
-    LazyLock::new(Box::new(|| tokenizers::from_json(&description?)))
-}
-
-fn description(
-    texts: &[&str],
-    kinds: &[usize],
-    merges: Vec<&str>,
-    splitting: &Splitting,
-) -> tokenizers::Result<String> {
-    let merges = merges.iter().map(|merge| merge.split_once(' ')).collect::<Option<_>>();
-    let merges = merges.ok_or("a merge is not two tokens")?;
-    let added = (0..texts.len()).filter(|&id| matches!(kinds[id], UNKNOWN | CONTROL | USER_DEFINED)).map(|id| {
-        json!({
-            "id": id, "content": texts[id], "special": kinds[id] != USER_DEFINED,
-            "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
-        })
-    });
-    let settings = json!({
-        "version": "1.0",
-        "added_tokens": added.collect::<Vec<_>>(),
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": splitting.steps},
-        "model": {"type": "BPE", "ignore_merges": splitting.is_llama3},
-    });
-    let mut settings: Map<_, _> = serde_json::from_str(&tokenizers::canonicalize_str(&settings.to_string())?)?;
-    let model = Bpe { settings: settings.remove("model"), vocab: texts, merges };
-    Ok(serde_json::to_string(&Description { settings, model })?)
-}
-
-/// A `tokenizer.json` in the library's current format. Converting one from the older format copies every token
-/// several times, so only the settings go that way. It needs the tokens only for a step after `ByteLevel`.
-#[derive(Serialize)]
-struct Description<'a> {
-    #[serde(flatten)]
-    settings: Map<String, Value>,
-    model: Bpe<'a>,
-}
-
-#[derive(Serialize)]
-struct Bpe<'a> {
-    #[serde(flatten)]
-    settings: Option<Value>,
-    #[serde(serialize_with = "ids_by_text")]
-    vocab: &'a [&'a str],
-    merges: Vec<(&'a str, &'a str)>,
-}
-
-fn ids_by_text<S: Serializer>(texts: &[&str], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_map(texts.iter().zip(0_u32..))
 }
