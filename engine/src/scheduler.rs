@@ -17,7 +17,7 @@ pub struct Request {
     pub sampling: Sampling,
     /// Tokens that end the reply, and are no part of it.
     pub ends: Vec<Token>,
-    /// Whether what a slot already holds of the prompt is kept.
+    /// Whether what a slot already holds of the prompt is kept, and checkpoints are saved for later ones.
     pub reuse: bool,
 }
 
@@ -134,7 +134,7 @@ impl<L: Listener> Scheduler<L> {
         // The last token must run again, for its logits.
         let known = if request.reuse && refusal.is_none() { &request.prompt[..request.prompt.len() - 1] } else { &[] };
         let slot = self.take_slot(known);
-        let cached_tokens = self.model.truncate(slot, self.model.reusable(slot, known));
+        let cached_tokens = self.model.resume(slot, known);
         self.drafter.begin(slot);
         self.jobs.push(Job {
             slot,
@@ -240,7 +240,7 @@ impl<L: Listener> Scheduler<L> {
                 let guesses = job.guesses.iter().map(|guess| guess.token);
                 return (new.iter().copied().chain(guesses).collect(), 1 + job.guesses.len());
             }
-            let taken = new.len().min(room);
+            let taken = new.len().min(room).min(self.model.stride(job.slot));
             room -= taken;
             (new[..taken].to_vec(), usize::from(taken == new.len()))
         };

@@ -67,6 +67,8 @@ pub struct CopyArgs {
     pub input: Ptr<f32>,
     pub output: Ptr<f32>,
     pub width: u64,
+    /// From one row to the next, in the input and in the output.
+    pub strides: [u64; 2],
 }
 
 kernel!(COPY: CopyArgs, 512 x 2 = copy);
@@ -74,10 +76,9 @@ kernel!(COPY: CopyArgs, 512 x 2 = copy);
 unsafe fn copy(args: &CopyArgs) {
     start_next();
     wait_for_inputs();
-    let width = args.width as usize;
-    for column in (thread()..width).step_by(THREADS) {
-        let at = block()[0] * width + column;
-        *args.output.at(at) = *args.input.at(at);
+    let [from, to] = args.strides.map(|stride| block()[0] * stride as usize);
+    for column in (thread()..args.width as usize).step_by(THREADS) {
+        *args.output.at(to + column) = *args.input.at(from + column);
     }
 }
 

@@ -162,6 +162,7 @@ fn options(tests: &[Test], rollback: usize) -> Options {
         logit_rows: n_parallel,
         cache: [type_k.into(), type_v.into()],
         rollback,
+        checkpoints: 0,
     }
 }
 

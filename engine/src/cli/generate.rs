@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use lf_engine::draft::{Chain, DraftSettings, Drafter, ModelDrafter, NgramDrafter};
 use lf_engine::gguf::Gguf;
-use lf_engine::model::{Config, Model, Options};
+use lf_engine::model::{Config, MOST_CHECKPOINTS, Model, Options};
 use lf_engine::sampling::Sampling;
 use lf_engine::scheduler::{Listener, Scheduler};
 use lf_engine::text::Tokenizer;
@@ -23,6 +23,9 @@ pub struct GenerateArgs {
     /// The context, shared evenly by the slots; 0 gives each the model's own [default: up to 8192 each]
     #[arg(short, long, value_parser = count())]
     ctx_size: Option<usize>,
+    /// The copies of a recurrent model's state that each slot keeps for later prompts; at most 2 are used
+    #[arg(long, default_value_t = MOST_CHECKPOINTS, value_name = "N", value_parser = count())]
+    ctx_checkpoints: usize,
     /// The most tokens in a reply; -1 for as many as fit
     #[arg(short, long, default_value = "-1", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..))]
     n_predict: i64,
@@ -122,9 +125,17 @@ impl GenerateArgs {
         }
     }
 
-    pub fn load<L: Listener>(&self, gguf: &Gguf, tokenizer: &Tokenizer, slots: usize) -> Result<Scheduler<L>> {
+    /// With `converses`, later prompts are likely to go on from earlier ones.
+    pub fn load<L: Listener>(
+        &self,
+        gguf: &Gguf,
+        tokenizer: &Tokenizer,
+        slots: usize,
+        converses: bool,
+    ) -> Result<Scheduler<L>> {
         let config = Config::read(gguf)?;
-        let options = self.model.options(slots, self.context(&config, slots)?);
+        let checkpoints = if converses { self.ctx_checkpoints } else { 0 };
+        let options = Options { checkpoints, ..self.model.options(slots, self.context(&config, slots)?) };
         if options.positions > config.context {
             eprintln!(
                 "warning: the model was trained for a context of {}, less than {}",

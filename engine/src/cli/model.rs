@@ -38,6 +38,7 @@ impl ModelArgs {
             logit_rows: slots,
             cache: [self.cache_type_k.into(), self.cache_type_v.into()],
             rollback: 0,
+            checkpoints: 0,
         }
     }
 }

@@ -69,7 +69,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut prompts = args.file.iter().map(|path| read_text(path)).collect::<Result<Vec<_>>>()?;
     prompts.extend_from_slice(&args.prompt);
     if prompts.is_empty() {
-        return session.chat(&mut args.generate.load(&gguf, &tokenizer, 1)?);
+        return session.chat(&mut args.generate.load(&gguf, &tokenizer, 1, true)?);
     }
     let (opening, mut turns) = (session.messages.len(), Vec::new());
     for (place, prompt) in prompts.iter().enumerate() {
@@ -89,7 +89,7 @@ pub fn run(args: &Args) -> Result<()> {
     // A prompt that may not fit is refused before the model loads. The others let the tokenizer get ready meanwhile.
     let early = turns.iter().map(|(text, _)| (!(1..context).contains(&text.len())).then(|| checked(text)).transpose());
     let early = early.collect::<Result<Vec<_>>>()?;
-    let mut scheduler = args.generate.load(&gguf, &tokenizer, slots)?;
+    let mut scheduler = args.generate.load(&gguf, &tokenizer, slots, false)?;
     let turns = early.into_iter().zip(turns);
     let turns = turns.map(|(request, (text, printer))| Ok((request.map_or_else(|| checked(&text), Ok)?, printer)));
     answer(&mut scheduler, turns.collect::<Result<_>>()?, args.generate.max_tokens())

@@ -43,7 +43,7 @@ pub fn run(args: &Args) -> Result<()> {
     let sampling = args.generate.sampling()?;
     let listener = TcpListener::bind((args.host.as_str(), args.port))
         .map_err(|error| Error::Input(format!("cannot listen on {}:{}: {error}", args.host, args.port)))?;
-    let mut scheduler = args.generate.load(&gguf, &tokenizer, args.parallel)?;
+    let mut scheduler = args.generate.load(&gguf, &tokenizer, args.parallel, true)?;
     let settings = Settings {
         name: args.alias.clone().unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into()),
         template: ChatTemplate::read(&gguf, &tokenizer).inspect_err(|error| eprintln!("warning: {error}")).ok(),

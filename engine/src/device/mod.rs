@@ -12,7 +12,7 @@ mod recurrent;
 pub use check::{COLUMN_STEP, MAX_PROJECTIONS, check, check_cache, check_index_cache, check_matrix, check_state};
 pub use handle::{Bytes, Cache, CacheFormat, CacheShape, Floats, HostMatrix, Matrix, Operand, Vector};
 pub use op::{Attention, HeadNorm, Op, Projection, Rope, RopeStyle, Span};
-pub use recurrent::{Delta, State, StateShape, TAPS};
+pub use recurrent::{Checkpoint, Delta, State, StateShape, TAPS, Transfer};
 
 use crate::Result;
 
@@ -37,6 +37,11 @@ pub trait Device: Send {
     fn cache(&mut self, shape: CacheShape) -> Result<Cache>;
 
     fn state(&mut self, shape: StateShape) -> Result<State>;
+
+    fn checkpoint(&mut self, state: State) -> Result<Checkpoint>;
+
+    /// Copies what `slot` needs to go on from `position`, to its place in `checkpoint` or back.
+    fn copy_state(&mut self, checkpoint: Checkpoint, slot: usize, position: usize, transfer: Transfer) -> Result<()>;
 
     fn index_cache(&mut self, slots: usize, positions: usize) -> Result<indexer::IndexCache>;
 

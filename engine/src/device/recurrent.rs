@@ -2,7 +2,10 @@
 //!
 //! State is addressed by position, as a cache is, so a rollback is only a [`Span`](super::Span) that starts earlier.
 
+use std::ops::Range;
+
 use super::{Floats, Operand, Vector};
+use crate::{Error, Result};
 
 /// The positions that the convolution spans.
 pub const TAPS: usize = 4;
@@ -43,6 +46,47 @@ impl StateShape {
 
     pub fn history(self) -> usize {
         self.planes + TAPS - 2
+    }
+
+    /// What a span at `position` reads of a head's ring of `floats`: one plane, and whatever follows the planes.
+    pub(super) fn needed(self, position: usize, floats: usize) -> [Range<usize>; 2] {
+        let (plane, area) = (position % self.planes, self.head_size * self.head_size);
+        [plane * area..(plane + 1) * area, self.planes * area..floats]
+    }
+
+    /// The floats that a checkpoint has for such a head.
+    pub(super) fn needed_floats(self, floats: usize) -> usize {
+        self.needed(0, floats).iter().map(Range::len).sum()
+    }
+}
+
+/// Room for one more state of each slot, outside the rings.
+#[derive(Clone, Copy, Debug)]
+pub struct Checkpoint {
+    pub(super) id: usize,
+    pub(super) state: State,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transfer {
+    Save,
+    /// The slot can then go on from the checkpoint's position, and from no earlier one.
+    Restore,
+}
+
+impl Checkpoint {
+    pub(super) fn check_slot(self, slot: usize) -> Result<()> {
+        match self.state.shape.slots {
+            slots if slot < slots => Ok(()),
+            slots => Err(Error::Shape { op: "checkpoint", problem: format!("slot {slot} of {slots}") }),
+        }
+    }
+}
+
+impl Transfer {
+    /// The source and the target.
+    pub(super) fn order<T>(self, ring: T, saved: T) -> [T; 2] {
+        if self == Self::Save { [ring, saved] } else { [saved, ring] }
     }
 }
 

@@ -19,6 +19,8 @@ pub struct ModelDrafter {
     settings: DraftSettings,
     /// The tokens that both models have.
     vocabulary: usize,
+    /// For each slot, whether it has yet to see its request's prompt.
+    fresh: Vec<bool>,
 }
 
 /// A draft that is still growing.
@@ -32,20 +34,23 @@ struct Growing<'a, 'b> {
 impl ModelDrafter {
     /// `model` needs the target's slots and positions, a row of logits for each slot, and a rollback of a whole draft.
     pub fn new(model: Model, target_vocabulary: usize, settings: DraftSettings) -> Self {
-        Self { vocabulary: target_vocabulary.min(model.config().vocabulary), model, settings }
+        let fresh = vec![true; model.options().slots];
+        Self { vocabulary: target_vocabulary.min(model.config().vocabulary), model, settings, fresh }
     }
 
     /// Brings `slot` so near the end of `tokens` that the rest fits a batch shared with all slots. Says if it could.
     fn catch_up(&mut self, slot: usize, tokens: &[Token]) -> Result<bool> {
-        let kept = self.model.truncate(slot, self.model.reusable(slot, &tokens[..tokens.len() - 1]));
+        let known = &tokens[..tokens.len() - 1];
+        let kept = match std::mem::take(&mut self.fresh[slot]) {
+            true => self.model.resume(slot, known),
+            false => self.model.truncate(slot, self.model.reusable(slot, known)),
+        };
         if Model::check_tokens(self.model.config().vocabulary, &tokens[kept..]).is_err() {
             return Ok(false);
         }
         let options = *self.model.options();
         if tokens.len() - kept > (options.micro_batch / options.slots).min(2) {
-            for tokens in tokens[kept..tokens.len() - 1].chunks(options.micro_batch) {
-                self.model.submit(&[Entry { slot, tokens, outputs: 0 }])?;
-            }
+            self.model.append(slot, &known[kept..], 0)?;
         }
         Ok(true)
     }
@@ -115,6 +120,10 @@ impl Drafter for ModelDrafter {
             self.grow(&mut growing)?;
         }
         Ok(())
+    }
+
+    fn begin(&mut self, slot: usize) {
+        self.fresh[slot] = true;
     }
 
     fn passes(&self) -> u64 {

@@ -3,13 +3,16 @@
 mod builder;
 mod config;
 mod program;
+mod sequence;
 mod tensors;
 
-use crate::device::{CacheFormat, Device, HostMatrix, Span};
+use crate::device::{CacheFormat, Checkpoint, Device, HostMatrix, Span, Transfer};
 use crate::gguf::Gguf;
 use crate::{Error, Result};
 pub use config::{Architecture, Config};
 use program::Program;
+pub use sequence::MOST_CHECKPOINTS;
+use sequence::Sequence;
 
 pub type Token = u32;
 
@@ -27,6 +30,8 @@ pub struct Options {
     pub cache: [CacheFormat; 2],
     /// How many of its last tokens a recurrent model can take back. Each costs a copy of the state.
     pub rollback: usize,
+    /// Further copies, from which later prompts can go on. No more than [`MOST_CHECKPOINTS`] are kept.
+    pub checkpoints: usize,
 }
 
 /// Tokens that continue one slot's sequence.
@@ -38,13 +43,6 @@ pub struct Entry<'a> {
     pub outputs: usize,
 }
 
-#[derive(Clone, Default)]
-struct Sequence {
-    tokens: Vec<Token>,
-    /// The shortest length above zero that it can still be cut to.
-    shortest: usize,
-}
-
 pub struct Model {
     config: Config,
     options: Options,
@@ -52,6 +50,8 @@ pub struct Model {
     program: Program,
     embeddings: HostMatrix,
     sequences: Vec<Sequence>,
+    /// Each has a part for every recurrent layer.
+    checkpoints: Vec<Vec<Checkpoint>>,
     /// The rows of the last batch that have logits.
     picks: Vec<usize>,
     passes: u64,
@@ -64,7 +64,10 @@ impl Model {
         options.logit_rows = options.logit_rows.min(options.micro_batch);
         let (program, embeddings) = builder::Builder::new(&mut *device, gguf, &config, &options)?.build()?;
         let sequences = vec![Sequence::default(); options.slots];
-        Ok(Self { config, options, device, program, embeddings, sequences, picks: Vec::new(), passes: 0 })
+        let count = if config.is_recurrent() { options.checkpoints.min(MOST_CHECKPOINTS) } else { 0 };
+        let checkpoints = (0..count).map(|_| program.states().map(|state| device.checkpoint(state)).collect());
+        let checkpoints = checkpoints.collect::<Result<_>>()?;
+        Ok(Self { config, options, device, program, embeddings, sequences, checkpoints, picks: Vec::new(), passes: 0 })
     }
 
     pub fn config(&self) -> &Config {
@@ -92,19 +95,32 @@ impl Model {
     /// How many of the first tokens of `tokens` the slot could keep.
     pub fn reusable(&self, slot: usize, tokens: &[Token]) -> usize {
         let sequence = &self.sequences[slot];
-        let shared = sequence.tokens.iter().zip(tokens).take_while(|(a, b)| a == b).count();
-        if shared < sequence.shortest { 0 } else { shared }
+        sequence.floor(sequence.shared(tokens))
     }
 
-    /// Cuts `slot` to at most `len` tokens, and returns how many it holds then: none, if that is too far back for a
-    /// recurrent state.
+    /// Cuts `slot` to at most `len` tokens, and returns how many it holds then: fewer or none, if that is too far back
+    /// for a recurrent state.
     pub fn truncate(&mut self, slot: usize, len: usize) -> usize {
-        let sequence = &mut self.sequences[slot];
-        if len < sequence.shortest {
-            *sequence = Sequence::default();
-        }
-        sequence.tokens.truncate(len);
-        sequence.tokens.len()
+        self.sequences[slot].truncate(len);
+        self.tokens(slot).len()
+    }
+
+    /// Cuts `slot` to what it can keep of a new `prompt`, and returns how much that is. Batches that keep to
+    /// [`Model::stride`] then save checkpoints in the rest.
+    pub fn resume(&mut self, slot: usize, prompt: &[Token]) -> usize {
+        self.sequences[slot].resume(prompt, self.checkpoints.len());
+        self.tokens(slot).len()
+    }
+
+    /// The most tokens that the next batch should give `slot`.
+    pub fn stride(&self, slot: usize) -> usize {
+        self.sequences[slot].stride().min(self.options.micro_batch)
+    }
+
+    fn copy_states(&mut self, slot: usize, checkpoint: Option<usize>, transfer: Transfer) -> Result<()> {
+        let position = self.tokens(slot).len();
+        let mut parts = checkpoint.into_iter().flat_map(|index| &self.checkpoints[index]);
+        parts.try_for_each(|&part| self.device.copy_state(part, slot, position, transfer))
     }
 
     /// Starts one batch. [`Model::logits`] has its result.
@@ -113,6 +129,8 @@ impl Model {
         self.picks.clear();
         for entry in entries {
             self.check(entry)?;
+            let rewound = self.sequences[entry.slot].rewound.take();
+            self.copy_states(entry.slot, rewound, Transfer::Restore)?;
             spans.push(Span { slot: entry.slot, position: self.tokens(entry.slot).len(), rows: entry.tokens.len() });
             tokens.extend_from_slice(entry.tokens);
             self.picks.extend(tokens.len() - entry.outputs..tokens.len());
@@ -120,12 +138,10 @@ impl Model {
         self.device.write_rows(self.program.stream, &self.embeddings, &tokens)?;
         self.device.run(&spans, self.program.ops(tokens.len(), &self.picks))?;
         self.passes += 1;
+        let rollback = if self.config.is_recurrent() { self.options.rollback } else { usize::MAX };
         for entry in entries {
-            let sequence = &mut self.sequences[entry.slot];
-            sequence.tokens.extend_from_slice(entry.tokens);
-            if self.config.is_recurrent() {
-                sequence.shortest = sequence.shortest.max(sequence.tokens.len().saturating_sub(self.options.rollback));
-            }
+            let reached = self.sequences[entry.slot].extend(entry.tokens, rollback);
+            self.copy_states(entry.slot, reached, Transfer::Save)?;
         }
         Ok(())
     }
@@ -143,13 +159,20 @@ impl Model {
         self.logits()
     }
 
+    /// Appends any number of tokens to `slot`, of which the last `outputs`, one at most, get logits.
+    pub fn append(&mut self, slot: usize, mut rest: &[Token], outputs: usize) -> Result<()> {
+        self.picks.clear();
+        while !rest.is_empty() {
+            let tokens;
+            (tokens, rest) = rest.split_at(self.stride(slot).min(rest.len()));
+            self.submit(&[Entry { slot, tokens, outputs: if rest.is_empty() { outputs } else { 0 } }])?;
+        }
+        Ok(())
+    }
+
     /// Appends any number of tokens to `slot`, and returns the logits that follow the last.
     pub fn feed(&mut self, slot: usize, tokens: &[Token]) -> Result<&[f32]> {
-        self.picks.clear();
-        let mut batches = tokens.chunks(self.options.micro_batch);
-        while let Some(tokens) = batches.next() {
-            self.submit(&[Entry { slot, tokens, outputs: usize::from(batches.len() == 0) }])?;
-        }
+        self.append(slot, tokens, 1)?;
         self.logits()
     }
 

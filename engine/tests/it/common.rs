@@ -39,7 +39,15 @@ pub fn cpu() -> lf_engine::Result<Box<dyn Device>> {
 }
 
 pub fn options(slots: usize, micro_batch: usize) -> Options {
-    Options { slots, positions: 96, micro_batch, logit_rows: micro_batch, cache: [CacheFormat::F16; 2], rollback: 0 }
+    Options {
+        slots,
+        positions: 96,
+        micro_batch,
+        logit_rows: micro_batch,
+        cache: [CacheFormat::F16; 2],
+        rollback: 0,
+        checkpoints: 2,
+    }
 }
 
 pub fn random_tokens(random: &mut fastrand::Rng, len: usize) -> Vec<Token> {

@@ -1,5 +1,6 @@
 //! All integration tests, as one binary.
 
+mod checkpoints;
 mod cli;
 mod common;
 mod damage;

@@ -64,7 +64,7 @@ fn random_requests(random: &mut fastrand::Rng, count: usize) -> Vec<Request> {
     (0..count as u64).map(request).collect()
 }
 
-fn alone(name: &str, open: Open, requests: &[Request]) -> Vec<Vec<Token>> {
+pub fn alone(name: &str, open: Open, requests: &[Request]) -> Vec<Vec<Token>> {
     let mut scheduler = scheduler(name, open, options(1, 8), Chain::default());
     let reply =
         |request: &Request| scheduler.complete(Request { reuse: false, ..request.clone() }, Vec::new()).unwrap().0;

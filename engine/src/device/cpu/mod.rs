@@ -6,6 +6,7 @@
 mod arena;
 mod attention;
 mod cache;
+mod checkpoint;
 mod delta;
 mod dequantize;
 mod grid;
@@ -24,8 +25,8 @@ use rayon::prelude::*;
 
 use super::indexer::IndexCache;
 use super::{
-    Cache, CacheShape, Device, Floats, HostMatrix, Matrix, Op, Operand, Span, State, StateShape, Vector, check,
-    check_cache, check_index_cache, check_matrix, check_state,
+    Cache, CacheShape, Checkpoint, Device, Floats, HostMatrix, Matrix, Op, Operand, Span, State, StateShape, Transfer,
+    Vector, check, check_cache, check_index_cache, check_matrix, check_state,
 };
 use crate::{Error, Result};
 pub use dequantize::dequantize;
@@ -154,6 +155,20 @@ impl Device for Cpu {
             planes: self.zeros(shape.slots * shape.planes, shape.value_width() * shape.head_size)?,
         };
         Ok(State { id: push(&mut self.memory.states, rings), shape })
+    }
+
+    fn checkpoint(&mut self, state: State) -> Result<Checkpoint> {
+        let shape = state.shape;
+        let head_floats = self.memory.states[state.id].head_floats(shape);
+        let saved = delta::Rings {
+            history: self.zeros(shape.slots * shape.history(), shape.channels())?,
+            planes: self.zeros(shape.slots * shape.value_heads, shape.needed_floats(head_floats))?,
+        };
+        Ok(Checkpoint { id: push(&mut self.memory.states, saved), state })
+    }
+
+    fn copy_state(&mut self, checkpoint: Checkpoint, slot: usize, position: usize, transfer: Transfer) -> Result<()> {
+        checkpoint.check_slot(slot).map(|()| self.memory.copy_state(checkpoint, slot, position, transfer))
     }
 
     fn index_cache(&mut self, slots: usize, positions: usize) -> Result<IndexCache> {

@@ -14,7 +14,7 @@ pub fn slot_bytes(shape: StateShape) -> usize {
     ring_bytes(shape) + shape.value_heads * size_of::<u32>()
 }
 
-fn ring_bytes(shape: StateShape) -> usize {
+pub fn ring_bytes(shape: StateShape) -> usize {
     shape.value_heads * Rings::head_floats(shape.planes, shape.history(), shape.head_size) * size_of::<f32>()
 }
 

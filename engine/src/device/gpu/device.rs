@@ -11,8 +11,8 @@ use lf_kernels::{Ptr, TILE, rows};
 use super::plan::{Plan, Workspace};
 use super::runtime::{Launch, Runtime};
 use crate::device::{
-    Cache, CacheFormat, CacheShape, Device, Floats, HostMatrix, Matrix, Op, Operand, Span, State, StateShape, Vector,
-    check, check_cache, check_matrix, check_state,
+    Cache, CacheFormat, CacheShape, Checkpoint, Device, Floats, HostMatrix, Matrix, Op, Operand, Span, State,
+    StateShape, Transfer, Vector, check, check_cache, check_matrix, check_state,
 };
 use crate::{Error, Result};
 
@@ -181,6 +181,15 @@ impl<R: Runtime> Device for Gpu<R> {
     fn state(&mut self, shape: StateShape) -> Result<State> {
         check_state(shape)?;
         Ok(State { id: self.allocate(shape.slots, super::delta::slot_bytes(shape))?, shape })
+    }
+
+    fn checkpoint(&mut self, state: State) -> Result<Checkpoint> {
+        Ok(Checkpoint { id: self.allocate(state.shape.slots, super::checkpoint::slot_bytes(state.shape))?, state })
+    }
+
+    fn copy_state(&mut self, checkpoint: Checkpoint, slot: usize, position: usize, transfer: Transfer) -> Result<()> {
+        checkpoint.check_slot(slot)?;
+        self.runtime.launch(&super::checkpoint::launches(checkpoint, slot, position, transfer))
     }
 
     fn index_cache(&mut self, slots: usize, positions: usize) -> Result<crate::device::indexer::IndexCache> {

@@ -129,7 +129,7 @@ mod tests {
     }
 
     fn copy(from: u64, to: u64) -> Launch {
-        let args = rows::CopyArgs { input: Ptr::new(from), output: Ptr::new(to), width: WIDTH as u64 };
+        let args = rows::CopyArgs { input: Ptr::new(from), output: Ptr::new(to), width: WIDTH as u64, strides: [0; 2] };
         Launch::new(rows::COPY, args, [1; 3], rows::THREADS, 0)
     }
 

@@ -1,6 +1,7 @@
 //! The GPU back ends. One [`Device`] turns ops into launches; CUDA, HIP and the emulator only carry them out.
 
 mod attention;
+mod checkpoint;
 mod delta;
 mod device;
 mod driver;

@@ -74,8 +74,8 @@ impl<'a> Plan<'a> {
     fn gather(&mut self, input: Floats, picks: &[usize], output: Floats) {
         let (mut target, width) = (output.on_gpu(), input.width);
         for run in picks.chunk_by(|a, b| a + 1 == *b) {
-            let args =
-                rows::CopyArgs { input: input.on_gpu().skip(run[0] * width), output: target, width: width as u64 };
+            let (input, strides) = (input.on_gpu().skip(run[0] * width), [width as u64; 2]);
+            let args = rows::CopyArgs { input, output: target, width: width as u64, strides };
             self.launches.push(Launch::new(rows::COPY, args, [run.len(), 1, 1], rows::THREADS, 0));
             target = target.skip(run.len() * width);
         }
