@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use bstr::ByteSlice;
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 use toml_edit::{Table, value};
@@ -10,7 +11,7 @@ use crate::digest::TreeId;
 use crate::manifest::edit::{Editor, inline, put, put_list};
 use crate::manifest::{self, Os};
 use crate::patch::header::Header;
-use crate::patch::{Guess, Guesses, PatchText};
+use crate::patch::{Guess, Guesses};
 use crate::series::{FileName, Item, Series};
 use crate::set::{Set, Step};
 use crate::source::{Origin, Source};
@@ -39,6 +40,8 @@ pub struct ImportedPatch {
     pub id: String,
     pub file: String,
     pub guesses: Vec<Guess>,
+    /// The lines in which it names a change that it does not hold, such as `Only in b: new.c`.
+    pub omissions: Vec<String>,
 }
 
 /// Makes `root` a locked set that holds `series`. Nothing is written unless every patch applies.
@@ -65,26 +68,39 @@ pub fn import(
     Series::verify("base_tree", series.base_tree, &ground.tree).context(misfit)?;
     let (mut draft, mut tree, mut patches) = (empty.draft()?, ground.tree.clone(), Vec::new());
     for (item, id) in series.items.iter().zip(ids(series)) {
-        let step = Step::new(
-            format!("patch {id} ({})", item.file),
-            PatchText::new(item.bytes.clone()),
-            item.strip,
-            item.as_quilt.clone(),
-        )?;
         let guesses = if options.as_quilt {
             Guesses::All
         } else {
             Guesses::Only(&item.as_quilt)
         };
+        let (label, text) = (format!("patch {id} ({})", item.file), item.text());
+        let attempt = |strip| {
+            let step = Step::new(label.clone(), text.clone(), strip, item.as_quilt.clone())?;
+            let mut next = tree.clone();
+            let guesses = step.apply_guessing(&mut next, guesses)?.guesses;
+            Ok::<_, Error>((strip, step, guesses, next))
+        };
+        // At -p1 a new file of such a patch would land one folder too high, with no error. That
+        // level is right only if the patch was made in the folder above the base.
+        let (strip, step, guesses, next) = match item.strip {
+            None if text.is_unprefixed() => attempt(0).or_else(|error| attempt(1).or(Err(error))),
+            _ => attempt(item.level()),
+        }
+        .map_err(|error| with_checkout_hint(error, root, &options.base))?;
+        tree = next;
         let patch = ImportedPatch {
             id,
             file: file_name(item),
-            guesses: step.apply_guessing(&mut tree, guesses)?.guesses,
+            guesses,
+            omissions: text
+                .omissions()
+                .map(|line| line.to_str_lossy().into())
+                .collect(),
         };
         draft.add_patch(&patch.file, item.bytes.clone())?;
         draft.manifest.append(
             "patch",
-            entry(item, &patch, Header::parse(step.diff.preamble())),
+            entry(item, strip, &patch, Header::parse(step.diff.preamble())),
         );
         patches.push(patch);
     }
@@ -107,6 +123,16 @@ pub fn import(
         tree,
         patches,
     })
+}
+
+/// Whoever applied the patches by hand until now still has them in their checkout.
+fn with_checkout_hint(error: Error, root: &Path, base: &Source) -> Error {
+    match base.origin() {
+        Origin::Folder(path) if root.join(path).join(".git").exists() => error.hint(format!(
+            "if {path} holds the patches already, name its unpatched commit: --base '{path}#REV'"
+        )),
+        _ => error,
+    }
 }
 
 fn empty_manifest(root: &Path, options: &Options) -> Result<String> {
@@ -186,7 +212,7 @@ fn file_name(item: &Item) -> String {
     }
 }
 
-fn entry(item: &Item, patch: &ImportedPatch, header: Header) -> Table {
+fn entry(item: &Item, strip: usize, patch: &ImportedPatch, header: Header) -> Table {
     let (declared, version) = item
         .declared
         .as_ref()
@@ -217,11 +243,7 @@ fn entry(item: &Item, patch: &ImportedPatch, header: Header) -> Table {
         version.flatten().or(from_name.version),
     );
     table["file"] = value(&patch.file);
-    put(
-        &mut table,
-        "strip",
-        (item.strip != 1).then_some(item.strip as i64),
-    );
+    put(&mut table, "strip", (strip != 1).then_some(strip as i64));
     put_list(
         &mut table,
         "as-quilt",

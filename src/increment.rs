@@ -188,7 +188,8 @@ fn recover(
         } else {
             format!("old/v{}-{name}", crate::selection::slug(version(old)))
         };
-        draft.add_patch(&file, then.patch_text(&old.file)?.bytes().to_vec())?;
+        let text = then.patch_text(&old.file)?;
+        draft.add_patch(&file, text.saved_alike(text.bytes()))?;
         let mut entry =
             toml_edit::InlineTable::from_iter([("version", version(old)), ("file", &file)]);
         entry.extend((old.strip != 1).then(|| ("strip", inline(&old.strip))));
@@ -240,9 +241,7 @@ impl<'a> Claim<'a> {
                     .and_then(|lock| lock.release(self.release)),
             )?
             .tree;
-        set.steps(&before)?
-            .iter()
-            .try_for_each(|step| step.apply(&mut old).map(drop))?;
+        Step::apply_all(&set.steps(&before)?, &mut old)?;
         let (mut new, mut last) = (old.clone(), &*self.patch.id);
         set.step(&Selected {
             patch: self.patch,

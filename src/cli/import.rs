@@ -4,6 +4,7 @@ use std::path::Path;
 
 use clap::Args;
 use lfpatch::Result;
+use lfpatch::disk::excerpt;
 use lfpatch::import::{self, Options};
 use lfpatch::manifest::Os;
 use lfpatch::series::{Series, Shelf};
@@ -104,6 +105,16 @@ fn start(app: &App, args: InitArgs, series: &Series, as_quilt: bool) -> Result<(
             as_quilt,
         },
     )?;
+    for patch in imported
+        .patches
+        .iter()
+        .filter(|patch| !patch.omissions.is_empty())
+    {
+        app.warn(format!(
+            "patch {} ({}) names changes that it does not hold; if they matter, make it again with `git diff` or `diff -ruN`:\n{}",
+            patch.id, patch.file, excerpt(&patch.omissions)
+        ));
+    }
     app.report(&imported, || {
         let guesses = imported.patches.iter().flat_map(|patch| {
             patch.guesses.iter().map(|guess| {

@@ -10,7 +10,7 @@ use super::{Entry, FOLDER, Record, lost, message, no_work_tree, settle, stopped_
 use crate::digest::{ObjectId, TreeId};
 use crate::git::{Commit, WorkTree};
 use crate::selection::{Request, Selected, Selection};
-use crate::set::Set;
+use crate::set::{Set, Step};
 use crate::tree::Tree;
 use crate::{Category, Error, Result};
 
@@ -243,9 +243,7 @@ fn prove(
     .patches;
     selected.retain(|selected| exported.contains(&*selected.patch.id));
     let mut tree = base.clone();
-    set.steps(&selected)?
-        .iter()
-        .try_for_each(|step| step.apply(&mut tree).map(drop))?;
+    Step::apply_all(&set.steps(&selected)?, &mut tree)?;
     if tree.id()? != wanted.id()? {
         return Err(Error::failed(format!(
             "the patches would give tree {}, and the commits give {}; nothing was written",

@@ -99,7 +99,10 @@ impl Exporter<'_> {
             (true, false) => set
                 .read(&Set::relative_path(&variant.file))?
                 .unwrap_or_default(),
-            (true, true) => [&header, &text[preamble.len()..]].concat(),
+            (true, true) => step
+                .diff
+                .text()
+                .saved_alike(&[&header, &text[preamble.len()..]].concat()),
             (false, _) => [&header, &diff(candidate, id)?, step.diff.epilogue()].concat(),
         };
         if reworded && selected.patch.summary == Header::parse(preamble).subject {

@@ -3,7 +3,9 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use git2::{AutotagOption, FetchOptions, FetchPrune, RemoteCallbacks, Repository};
+use git2::{
+    AutotagOption, ErrorClass, ErrorCode, FetchOptions, FetchPrune, RemoteCallbacks, Repository,
+};
 
 use super::{Reader, from_oid, open_or_create_bare, to_oid};
 use crate::digest::{ObjectId, Sha256};
@@ -43,15 +45,17 @@ impl<'a> Mirror<'a> {
     /// The commit that `rev` names now. A commit id that is here already needs no network.
     pub fn resolve(&self, rev: &str) -> Result<ObjectId> {
         let is_id = rev.len() >= 7 && rev.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let name = if rev == "HEAD" {
+        // The mirror's own HEAD is not upstream's. `steps` is what follows, as in `HEAD~2`.
+        let (theirs, steps) = rev.split_at(rev.find(['~', '^']).unwrap_or(rev.len()));
+        let ours = if theirs == "HEAD" {
             "refs/upstream-head"
         } else {
-            rev
+            theirs
         };
         let find = || {
             from_oid(
                 self.repository
-                    .revparse_single(name)?
+                    .revparse_single(&format!("{ours}{steps}"))?
                     .peel_to_commit()?
                     .id(),
             )
@@ -63,12 +67,14 @@ impl<'a> Mirror<'a> {
         {
             return Ok(commit);
         }
-        let mut refspecs = vec![
-            "+refs/heads/*:refs/heads/*".to_owned(),
-            "+refs/tags/*:refs/tags/*".to_owned(),
-        ];
-        refspecs
-            .extend((rev == "HEAD" || rev.starts_with("refs/")).then(|| format!("+{rev}:{name}")));
+        // A local clone has the newest commits under `origin/`.
+        let mut refspecs: Vec<_> = ["heads", "tags", "remotes"]
+            .map(|kind| format!("+refs/{kind}/*:refs/{kind}/*"))
+            .into();
+        refspecs.extend(
+            ours.starts_with("refs/")
+                .then(|| format!("+{theirs}:{ours}")),
+        );
         self.fetch(&refspecs)?;
         if is_id && rev.len() == 40 && find().is_err() {
             // No branch leads to it, but many servers hand a commit out by its id.
@@ -93,12 +99,19 @@ impl<'a> Mirror<'a> {
         Reader::new(&self.repository)?.tree(self.repository.find_commit(to_oid(commit))?.tree_id())
     }
 
-    /// Whether `new`, which is here with all its history, is `old` or comes after it.
-    pub fn descends(&self, new: ObjectId, old: ObjectId) -> Result<bool> {
+    /// Whether `new`, which is here, is `old` or comes after it. `None` if the history has gaps,
+    /// as that of a shallow clone does.
+    pub fn descends(&self, new: ObjectId, old: ObjectId) -> Result<Option<bool>> {
         let (new, old) = (to_oid(new), to_oid(old));
         let both =
             self.repository.find_commit(old).is_ok() && self.repository.find_commit(new).is_ok();
-        Ok(new == old || (both && self.repository.graph_descendant_of(new, old)?))
+        if new == old || !both {
+            return Ok(Some(new == old));
+        }
+        match self.repository.graph_descendant_of(new, old) {
+            Err(error) if error.code() == ErrorCode::NotFound => Ok(None),
+            answer => Ok(Some(answer?)),
+        }
     }
 
     fn fetch(&self, refspecs: &[String]) -> Result<()> {
@@ -106,6 +119,8 @@ impl<'a> Mirror<'a> {
         let url = http::redacted(&self.url);
         let fetched = if needs_git(&self.url) {
             self.fetch_with_git(refspecs)
+        } else if !self.url.contains("://") && !Path::new(&self.url).exists() {
+            Err(Error::invalid("there is no such folder"))
         } else {
             self.fetch_with_libgit2(refspecs, &url)
         };
@@ -131,11 +146,15 @@ impl<'a> Mirror<'a> {
             .download_tags(AutotagOption::None)
             .prune(FetchPrune::On)
             .update_fetchhead(false);
-        Ok(self.repository.remote_anonymous(&self.url)?.fetch(
-            refspecs,
-            Some(&mut options),
-            None,
-        )?)
+        let mut remote = self.repository.remote_anonymous(&self.url)?;
+        remote
+            .fetch(refspecs, Some(&mut options), None)
+            .map_err(|error| match (error.class(), error.code()) {
+                (ErrorClass::Odb, ErrorCode::NotFound) => Error::from(error).hint(
+                    "a partial clone (--filter) lacks old files: name the URL that it came from, or the folder with no #REV",
+                ),
+                _ => error.into(),
+            })
     }
 
     fn fetch_with_git(&self, refspecs: &[String]) -> Result<()> {

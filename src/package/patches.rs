@@ -5,8 +5,10 @@ use super::file_name;
 use crate::Result;
 use crate::digest::TreeId;
 use crate::markup::{escape, markdown_table};
+use crate::patch::{PatchText, write};
 use crate::selection::{Selected, Selection};
-use crate::set::Set;
+use crate::set::{Set, Step};
+use crate::tree::Tree;
 
 /// The base, then each layer.
 pub(super) fn sources(selection: &Selection) -> Vec<String> {
@@ -49,20 +51,20 @@ pub(super) fn add_series(
 ) -> Result<()> {
     let mut series = String::new();
     let mut taken = std::collections::BTreeSet::new();
-    for Selected { variant, .. } in &selection.patches {
+    let (ground, steps) = set.prepare(selection)?;
+    let mut before = ground.tree;
+    for (Selected { variant, .. }, step) in selection.patches.iter().zip(&steps) {
+        let (bytes, strip) = portable(step, variant.strip, &mut before)?;
         // A series cannot quote, so a name with a space or `#` would be misread.
         let mut name = file_name(&[variant.file.rsplit('/').next().unwrap_or_default()]);
         while name == "series" || !taken.insert(name.clone()) {
             name.insert(0, '_');
         }
-        series += &match variant.strip {
+        series += &match strip {
             1 => format!("{name}\n"),
             strip => format!("{name} -p{strip}\n"),
         };
-        contents.add(
-            format!("patches/{name}"),
-            set.patch_text(&variant.file)?.bytes(),
-        );
+        contents.add(format!("patches/{name}"), bytes);
     }
     contents.add("patches/series", series);
     let readme = format!(
@@ -74,4 +76,25 @@ pub(super) fn add_series(
     );
     contents.add("README.md", readme);
     Ok(())
+}
+
+/// Applies `step`, and returns a text and a `-p` level with which other tools do the same. They
+/// do not fit a patch to its files' line endings, so one that needs that is made again.
+fn portable(step: &Step, strip: usize, tree: &mut Tree) -> Result<(Vec<u8>, usize)> {
+    let (before, text) = (tree.clone(), step.diff.text().bytes());
+    step.apply(tree)?;
+    let literal = Step::new(
+        String::new(),
+        PatchText::new(text.into()),
+        strip,
+        step.as_quilt.clone(),
+    )?;
+    let mut result = before.clone();
+    if literal.apply(&mut result).is_ok() && result.diff(tree)?.is_empty() {
+        return Ok((text.into(), strip));
+    }
+    Ok((
+        [step.diff.preamble(), &write::diff(&before, tree)?].concat(),
+        1,
+    ))
 }

@@ -1,5 +1,6 @@
 //! The one routine that applies a patch to a tree in memory.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use bstr::{BString, ByteSlice};
@@ -317,9 +318,8 @@ impl<'a> Run<'a> {
             .index
             .as_ref()
             .ok_or_else(|| Error::patch("a binary patch needs an `index` line"))?;
-        let is = |bytes: &[u8], id: &str| ObjectId::of_blob(bytes).to_string().starts_with(id);
-        if section.action != Action::Create && !is(old, old_id) {
-            let why = if is(old, new_id) {
+        if section.action != Action::Create && !is_blob(old, old_id) {
+            let why = if is_blob(old, new_id) {
                 "the binary patch is already applied"
             } else {
                 "the binary patch was made for another version of this file"
@@ -327,7 +327,7 @@ impl<'a> Run<'a> {
             return Err(Error::patch(why));
         }
         let new = binary::apply(&self.diff.text.bytes[section.span.clone()], old)?;
-        if section.action != Action::Delete && !is(&new, new_id) {
+        if section.action != Action::Delete && !is_blob(&new, new_id) {
             return Err(Error::patch(
                 "the binary payload does not give the file that its `index` line names",
             ));
@@ -347,6 +347,7 @@ impl<'a> Run<'a> {
         let mut result = Vec::with_capacity(file.len() + section.span.len());
         let (mut from, mut offset) = (Spot::default(), 0);
         let trail = Trail::default();
+        let is_original = LazyCell::new(|| Some(is_blob(file, &section.index.as_ref()?.0)));
         for (number, hunk) in section.hunks.iter().enumerate() {
             trail.check_effort(path)?;
             let expected = hunk.stated.saturating_add_signed(offset);
@@ -361,6 +362,7 @@ impl<'a> Run<'a> {
                 hunk,
                 sides: &sides,
                 heading: &patch[hunk.heading.clone()],
+                is_original: &|| *is_original,
             };
             let spot = search.run().or_else(|refusal| {
                 self.nearest(&search, &refusal, format!("{path}: hunk {}", number + 1))
@@ -400,6 +402,11 @@ impl<'a> Run<'a> {
         self.guess(label.clone(), what, explain)?;
         Ok(spot)
     }
+}
+
+/// Whether `id`, perhaps abbreviated, is git's for these bytes.
+fn is_blob(bytes: &[u8], id: &str) -> bool {
+    ObjectId::of_blob(bytes).to_string().starts_with(id)
 }
 
 fn has_id(file: Option<&File>, id: Option<&str>) -> Result<bool> {

@@ -36,6 +36,14 @@ impl Header {
             .take_while(|line| line.trim_end() != "---")
             .peekable();
         lines.next_if(|line| starts_mail(line.as_bytes()));
+        // `git show` and `hg export` open with lines about the commit.
+        lines.next_if(|line| {
+            line.strip_prefix("commit ")
+                .is_some_and(|id| id.bytes().take_while(u8::is_ascii_hexdigit).count() >= 7)
+        });
+        if lines.next_if_eq(&"# HG changeset patch").is_some() {
+            while lines.next_if(|line| line.starts_with("# ")).is_some() {}
+        }
         let mut body = Vec::new();
         while let Some(line) = lines.next() {
             let (key, value) = line.split_once(':').unwrap_or_default();

@@ -55,6 +55,24 @@ impl PatchText {
         &self.bytes
     }
 
+    /// `bytes`, saved as this text was. A converted patch must stay so, to fit files with CRLF.
+    pub fn saved_alike(&self, bytes: &[u8]) -> Vec<u8> {
+        match self.converted {
+            true => bytes.replace("\n", "\r\n"),
+            false => bytes.into(),
+        }
+    }
+
+    /// The lines in which `diff -r` names a change that the patch does not hold.
+    pub fn omissions(&self) -> impl Iterator<Item = &[u8]> {
+        self.bytes.lines().filter(|line| prose::is_omission(line))
+    }
+
+    /// Whether its headers show that its paths have no `a/` and `b/`, so that it is for `-p0`.
+    pub fn is_unprefixed(&self) -> bool {
+        names::are_unprefixed(&self.bytes)
+    }
+
     /// The digest that the lock records.
     pub fn digest(&self) -> Sha256 {
         Sha256::of(self.bytes())

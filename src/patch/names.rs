@@ -9,35 +9,41 @@ use crate::tree::path;
 pub struct Side {
     /// `None` for `/dev/null`.
     pub name: Option<BString>,
-    /// Dated 1970, which is how `diff -N` marks a file that does not exist.
-    pub epoch: bool,
+    /// Marked as a file that does not exist: by `diff -N` with a date in 1970, or by Subversion.
+    pub absent: bool,
 }
 
 impl Side {
     pub fn parse(field: &[u8], git: bool) -> Self {
-        let field = field.trim_ascii();
+        let field = field.trim_ascii_start();
         let (name, date) = path::unquote(field).unwrap_or_else(|| {
-            let end = field
-                .find_byte(b'\t')
-                .or_else(|| (!git).then(|| date_after_spaces(field))?);
-            let (name, date) = field.split_at(end.unwrap_or(field.len()));
+            let (name, date) = match field.find_byte(b'\t') {
+                // Git ends a name that holds spaces with a tab, so one at its end belongs to it.
+                Some(tab) if git => return (field[..tab].into(), &field[tab..]),
+                None if git => (field, &b""[..]),
+                tab => field.split_at(
+                    tab.or_else(|| date_after_spaces(field))
+                        .unwrap_or(field.len()),
+                ),
+            };
             (name.trim_ascii_end().into(), date)
         });
         let date = date.trim_ascii();
-        let epoch = date.starts_with(b"1970-01-01")
+        let absent = date == b"(nonexistent)"
+            || date.starts_with(b"1970-01-01")
             || date.starts_with(b"1969-12-31")
             || date.ends_with(b" 1970")
             || date.ends_with(b" 1969");
         Self {
             name: (name != "/dev/null").then_some(name),
-            epoch,
+            absent,
         }
     }
 }
 
 /// Where a date or a `(revision 5)` starts, in a header whose tab became spaces.
 fn date_after_spaces(field: &[u8]) -> Option<usize> {
-    const STARTS: [&str; 9] = [
+    const STARTS: [&str; 10] = [
         "Mon ",
         "Tue ",
         "Wed ",
@@ -47,6 +53,7 @@ fn date_after_spaces(field: &[u8]) -> Option<usize> {
         "Sun ",
         "(revision",
         "(working",
+        "(nonexistent",
     ];
     memchr::memchr_iter(b' ', field).find(|space| match &field[space + 1..] {
         [
@@ -112,4 +119,28 @@ pub fn in_tree(name: &[u8], strip: usize) -> Result<Option<BString>> {
         .map(path::normalize)
         .transpose()?;
     Ok(path.filter(|path| !path.is_empty()))
+}
+
+/// Whether `patch` is Subversion's, or git's with `--no-prefix`.
+pub fn are_unprefixed(patch: &[u8]) -> bool {
+    let mut git_names: &[u8] = b"";
+    patch.lines().any(|line| {
+        let field = |key: &str| line.strip_prefix(key.as_bytes());
+        if let Some(names) = field("diff --git ") {
+            git_names = names;
+            let (first, second) = names.split_at(names.len() / 2);
+            second.strip_prefix(b" ") == Some(first)
+        } else if let Some(source) = field("rename from ").or(field("copy from ")) {
+            git_names
+                .strip_prefix(source)
+                .is_some_and(|rest| rest.starts_with(b" "))
+        } else {
+            let by_svn = [&b"(working copy)"[..], b"(nonexistent)"]
+                .iter()
+                .any(|end| line.ends_with(end));
+            git_names.is_empty()
+                && field("+++ ").is_some()
+                && (by_svn || line.contains_str("\t(revision "))
+        }
+    })
 }

@@ -6,7 +6,7 @@ use bstr::{BString, ByteSlice};
 
 use super::hunk::{Hunk, take_line};
 use super::names::{self, Side};
-use super::prose::{foreign_format, is_binary_note};
+use super::prose::{foreign_format, is_binary_note, is_boundary};
 use super::{Action, Payload, Section, header, is_conflict_marker};
 use crate::tree::Mode;
 use crate::{Error, Result};
@@ -177,7 +177,7 @@ impl<'a> Parser<'a> {
             _ if old.name.is_none() => Action::Create,
             _ if new.name.is_none() => Action::Delete,
             [only] if only.old_count == 0 && only.stated == 0 => Action::Create,
-            [only] if only.new_count == 0 && new.epoch => Action::Delete,
+            [only] if only.new_count == 0 && new.absent => Action::Delete,
             _ => Action::Modify,
         };
         let in_tree = |side: Side| {
@@ -199,7 +199,7 @@ impl<'a> Parser<'a> {
 
     fn git_section(&mut self) -> Result<Section> {
         let header = *self;
-        let both_names = self.take()["diff --git ".len()..].trim_ascii_end();
+        let both_names = without_return(&self.take()["diff --git ".len()..]);
         let mut section = Section {
             git: true,
             ..self.section(Action::Modify, BString::default())
@@ -256,8 +256,9 @@ impl<'a> Parser<'a> {
 
     /// Reads the next line into `section`, if it is one of git's extended headers.
     fn git_field(&self, section: &mut Section) -> Result<bool> {
-        let line = self.peek().unwrap_or_default().trim_ascii_end();
-        let field = |key: &str| line.strip_prefix(key.as_bytes());
+        let line = without_return(self.peek().unwrap_or_default());
+        let name = |key: &str| line.strip_prefix(key.as_bytes());
+        let field = |key: &str| name(key).map(<[u8]>::trim_ascii_end);
         if let Some(value) = field("index ") {
             let (ids, mode) = value.split_once_str(" ").unzip();
             let ids = ids.unwrap_or(value).split_once_str("..");
@@ -272,11 +273,11 @@ impl<'a> Parser<'a> {
             (section.action, section.mode) = (Action::Create, Some(self.mode(value)?));
         } else if let Some(value) = field("deleted file mode ") {
             (section.action, section.mode) = (Action::Delete, Some(self.mode(value)?));
-        } else if let Some(value) = field("rename from ").or(field("copy from ")) {
+        } else if let Some(value) = name("rename from ").or(name("copy from ")) {
             section.other = Some(names::whole(value));
-        } else if let Some(value) = field("rename to ") {
+        } else if let Some(value) = name("rename to ") {
             (section.action, section.path) = (Action::Rename, names::whole(value));
-        } else if let Some(value) = field("copy to ") {
+        } else if let Some(value) = name("copy to ") {
             (section.action, section.path) = (Action::Copy, names::whole(value));
         } else {
             return Ok(["old mode ", "similarity index ", "dissimilarity index "]
@@ -331,7 +332,9 @@ impl<'a> Parser<'a> {
             let is_rule = line.len() > 1 && line.trim_ascii_end().iter().all(|byte| *byte == b'-');
             match line.first() {
                 None | Some(b' ') => self.take(),
-                Some(b'+' | b'-') if !is_rule && !self.at_file_header() => {
+                Some(b'+' | b'-')
+                    if !is_rule && !self.at_file_header() && !is_boundary(line, self.text) =>
+                {
                     return Err(self
                         .error(format!(
                             "hunk {number} has more lines than its @@ header counts"
@@ -412,6 +415,11 @@ impl<'a> Parser<'a> {
         }
         Ok(())
     }
+}
+
+/// A file's name may end in a space, so no more than this is trimmed from a line that holds one.
+fn without_return(line: &[u8]) -> &[u8] {
+    line.strip_suffix(b"\r").unwrap_or(line)
 }
 
 /// Whether git's headers announce changed bytes, which must then follow.

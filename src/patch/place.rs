@@ -24,6 +24,8 @@ pub enum Refusal {
         found: Spot,
         heading: Spot,
     },
+    /// It only inserts, with no context, and its line number is for another version of the file.
+    Unanchored,
 }
 
 /// The passes that one file's hunks may make over it add up to this.
@@ -45,6 +47,11 @@ impl<'a> Trail<'a> {
         let heading = heading_above(&file[start..], byte - start).or(earlier);
         self.last.set((byte, heading));
         heading
+    }
+
+    fn count_pass(&self, file: &[u8]) {
+        self.searched_bytes
+            .update(|bytes| bytes + file.len() as u64);
     }
 
     pub fn check_effort(&self, path: &[u8]) -> crate::Result<()> {
@@ -72,30 +79,47 @@ pub struct Search<'a, 'file> {
     pub sides: &'a Sides,
     /// The heading that the `@@` line names, or nothing.
     pub heading: &'a [u8],
+    /// Whether the file is the one that the patch's `index` line names; `None` if it has none.
+    pub is_original: &'a dyn Fn() -> Option<bool>,
 }
 
 impl Search<'_, '_> {
     pub fn run(&self) -> Result<Spot, Refusal> {
-        let old = &self.sides.old[..];
-        let at_expected = seek(self.file, self.from, self.expected)
-            .filter(|spot| self.file[spot.byte..].starts_with(old) && self.fits(*spot, old));
-        match at_expected {
+        match self.at_expected() {
+            found if self.sides.old.is_empty() => self.insertion(found.ok_or(Refusal::NoMatch)?),
             // Nothing can be nearer or better named, so the rest of the file need not be read.
             Some(spot)
-                if old.is_empty()
-                    || self.heading.is_empty()
+                if self.heading.is_empty()
                     || self.is_named(self.trail.heading_above(self.file, spot.byte)) =>
             {
                 Ok(spot)
             }
-            None if old.is_empty() => Err(Refusal::NoMatch),
             _ => self.weigh_candidates(),
         }
     }
 
+    fn at_expected(&self) -> Option<Spot> {
+        let old = &self.sides.old[..];
+        seek(self.file, self.from, self.expected)
+            .filter(|spot| self.file[spot.byte..].starts_with(old) && self.fits(*spot, old))
+    }
+
+    /// A hunk with no old lines, as from `diff -U0`, matches anywhere: only its line number places it.
+    fn insertion(&self, spot: Spot) -> Result<Spot, Refusal> {
+        let keeps_heading = || {
+            self.heading.is_empty()
+                || self.is_named(self.trail.heading_above(self.file, spot.byte))
+                || {
+                    self.trail.count_pass(self.file);
+                    self.heading_elsewhere(spot).is_none()
+                }
+        };
+        let holds = self.file.is_empty() || (self.is_original)().unwrap_or_else(keeps_heading);
+        holds.then_some(spot).ok_or(Refusal::Unanchored)
+    }
+
     fn weigh_candidates(&self) -> Result<Spot, Refusal> {
-        let size = self.file.len() as u64;
-        self.trail.searched_bytes.update(|bytes| bytes + size);
+        self.trail.count_pass(self.file);
         let mut candidates = self.matches(&self.sides.old);
         let mut applied = self.matches(&self.sides.new);
         applied.retain(|spot| !self.overlaps(*spot, &candidates));
@@ -136,6 +160,7 @@ impl Search<'_, '_> {
             .into_iter()
             .rev()
             .min_by_key(|spot| spot.line.abs_diff(self.expected))
+            .or_else(|| self.at_expected())
     }
 
     pub fn tied_to_start(&self) -> bool {
@@ -144,7 +169,8 @@ impl Search<'_, '_> {
 
     pub fn tied_to_end(&self) -> bool {
         let unterminated = |side: &[u8]| side.last().is_some_and(|last| *last != b'\n');
-        self.hunk.trailing < self.hunk.leading
+        // `git diff -W` also gives uneven context. In the original file, line numbers need no help.
+        (self.hunk.trailing < self.hunk.leading && (self.is_original)() != Some(true))
             || unterminated(&self.sides.old)
             || unterminated(&self.sides.new)
     }

@@ -42,6 +42,21 @@ pub fn is_binary_note(line: &[u8]) -> bool {
     line.starts_with(b"Binary files ") && line.trim_ascii_end().ends_with(b" differ")
 }
 
+/// Whether `line` ends a part of the MIME mail `text`, as after an attached patch.
+pub fn is_boundary(line: &[u8], text: &[u8]) -> bool {
+    line.strip_prefix(b"--").is_some_and(|name| {
+        let name = name.strip_suffix(b"--").unwrap_or(name);
+        text.contains_str([b"boundary=\"", name, b"\""].concat())
+    })
+}
+
+/// Whether `line` is how `diff -r` names a difference that it does not write out.
+pub fn is_omission(line: &[u8]) -> bool {
+    (line.starts_with(b"Only in ") && line.contains_str(": "))
+        || (line.starts_with(b"File ") && line.contains_str(" while file "))
+        || (line.starts_with(b"Symbolic links ") && line.ends_with(b" differ"))
+}
+
 /// Names the kind of diff that `line` belongs to, if it is one that cannot be read.
 pub fn foreign_format(line: &[u8], rest: &[u8]) -> Option<&'static str> {
     match line.first()? {
@@ -63,6 +78,7 @@ pub fn foreign_format(line: &[u8], rest: &[u8]) -> Option<&'static str> {
         b'd' if line.starts_with(b"diff --cc ") || line.starts_with(b"diff --combined ") => {
             Some("a combined diff of a merge")
         }
+        0x1b if line.contains_str("m@@ -") => Some("a diff with colour codes"),
         b'C' | b'c' => {
             let encoding = line.to_ascii_lowercase();
             match encoding.strip_prefix(b"content-transfer-encoding: ")? {

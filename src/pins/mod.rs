@@ -21,7 +21,7 @@ pub enum Direction {
     Forward,
     Backward,
     Diverged,
-    /// One end is not a git commit.
+    /// One end is not a git commit, or the history between them is missing.
     Unknown,
 }
 
@@ -92,11 +92,12 @@ fn direction(set: &Set, old: &Pin, new: &Pin) -> Result<Direction> {
     };
     let mirror = Mirror::open(&set.context, &set.root, url)?;
     mirror.require(to, rev)?;
-    Ok(if mirror.descends(to, from)? {
-        Direction::Forward
-    } else if mirror.descends(from, to)? {
-        Direction::Backward
-    } else {
-        Direction::Diverged
-    })
+    Ok(
+        match (mirror.descends(to, from)?, mirror.descends(from, to)?) {
+            (Some(true), _) => Direction::Forward,
+            (_, Some(true)) => Direction::Backward,
+            (Some(false), Some(false)) => Direction::Diverged,
+            _ => Direction::Unknown,
+        },
+    )
 }

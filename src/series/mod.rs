@@ -46,7 +46,8 @@ pub struct Item {
     /// From the folder of the patches.
     pub file: String,
     pub bytes: Vec<u8>,
-    pub strip: usize,
+    /// `None` where no list says or implies it, as in a folder or a mailbox.
+    pub strip: Option<usize>,
     pub as_quilt: Vec<String>,
     /// Its entry and version, if the series is an lfpatch set.
     pub declared: Option<(Patch, Option<String>)>,
@@ -65,10 +66,18 @@ impl Item {
         Self {
             file,
             bytes,
-            strip: 1,
+            strip: None,
             as_quilt: Vec::new(),
             declared: None,
         }
+    }
+
+    pub fn text(&self) -> PatchText {
+        PatchText::new(self.bytes.clone())
+    }
+
+    pub fn level(&self) -> usize {
+        self.strip.unwrap_or(1)
     }
 }
 
@@ -153,8 +162,8 @@ impl Series {
         let line = |item: &Item| {
             format!(
                 "{} {} {}\n",
-                PatchText::new(item.bytes.clone()).digest(),
-                item.strip,
+                item.text().digest(),
+                item.level(),
                 item.as_quilt.join("\0")
             )
         };
@@ -194,6 +203,7 @@ fn list(shelf: &Shelf, folder: &str, text: &str) -> Result<Vec<Item>> {
                 .require(&join(folder, file))
                 .context(|| format!("line {number}"))?,
         );
+        item.strip = Some(1);
         while let Some(option) = words.next() {
             let level = option.strip_prefix("-p").and_then(|level| {
                 if level.is_empty() {
@@ -209,11 +219,11 @@ fn list(shelf: &Shelf, folder: &str, text: &str) -> Result<Vec<Item>> {
                     level.parse().ok()
                 }
             });
-            item.strip = level.ok_or_else(|| {
+            item.strip = Some(level.ok_or_else(|| {
                 Error::invalid(format!(
                     "line {number}: `{option}` is not supported; the only option is -pN"
                 ))
-            })?;
+            })?);
         }
         items.push(item);
     }
@@ -346,7 +356,7 @@ fn of_manifest(shelf: &Shelf, source: &Source, folder: &str, file: &TomlFile) ->
             shelf.require(&join(folder, &variant.file))?,
         );
         Ok(Item {
-            strip: variant.strip,
+            strip: Some(variant.strip),
             as_quilt: variant.as_quilt.clone(),
             declared: Some((patch, variant.version.clone())),
             ..item

@@ -8,7 +8,6 @@ use super::{Set, Step};
 use crate::digest::{ObjectId, Sha256};
 use crate::lock::{LockedRelease, Pin};
 use crate::manifest::Release;
-use crate::patch::PatchText;
 use crate::series::{Series, Shelf};
 use crate::source::{Fetched, Origin, Source, snapshot};
 use crate::tree::Tree;
@@ -34,14 +33,6 @@ pub struct Layer {
     pub(super) series: Series,
     commit: Option<ObjectId>,
     sha256: Option<Sha256>,
-}
-
-impl Layer {
-    fn apply(&self, tree: &mut Tree) -> Result<()> {
-        self.steps
-            .iter()
-            .try_for_each(|step| step.apply(tree).map(drop))
-    }
 }
 
 impl Set {
@@ -121,8 +112,8 @@ impl Set {
             let step = |item: &crate::series::Item| {
                 Step::new(
                     format!("{} of layer {number}", item.file),
-                    PatchText::new(item.bytes.clone()),
-                    item.strip,
+                    item.text(),
+                    item.level(),
                     item.as_quilt.clone(),
                 )
             };
@@ -201,7 +192,7 @@ impl Set {
             )?;
             let misfit = || format!("layer {number} ({source}) does not fit this release");
             Series::verify("base_tree", layer.series.base_tree, &ground.tree).context(misfit)?;
-            layer.apply(&mut ground.tree)?;
+            Step::apply_all(&layer.steps, &mut ground.tree)?;
             Series::verify("tree", layer.series.tree, &ground.tree).context(misfit)?;
             let series = Some(layer.series.digest());
             ground.pins.push(Pin {

@@ -41,6 +41,10 @@ impl Step {
         self.apply_guessing(tree, Guesses::Only(&self.as_quilt))
     }
 
+    pub fn apply_all(steps: &[Self], tree: &mut Tree) -> Result<()> {
+        steps.iter().try_for_each(|step| step.apply(tree).map(drop))
+    }
+
     /// See [`Diff::apply_sections`].
     pub fn apply_sections(&self, tree: &mut Tree, sections: &[usize]) -> Result<Outcome> {
         self.diff

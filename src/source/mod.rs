@@ -119,7 +119,7 @@ impl Source {
             _ => Err(Error::invalid(format!(
                 "`{}` is not a folder, an archive or URL#REV",
                 http::redacted(text)
-            ))),
+            )).hint("check the path; a git repository needs a commit, tag or branch after it, as in URL#main")),
         }
     }
 

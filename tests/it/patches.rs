@@ -1,6 +1,7 @@
 //! Reading, placing and writing patches, through the library.
 
 use lfpatch::disk;
+use lfpatch::patch::header::Header;
 use lfpatch::patch::{Diff, Guesses, PatchText, write};
 use lfpatch::progress::Silent;
 use lfpatch::tree::{File, Mode, Tree};
@@ -337,4 +338,81 @@ fn a_heading_decides_between_twin_functions() {
         &patch,
         "another heading",
     );
+}
+
+/// What git writes, with `options`, for a change of the file `name`.
+fn git_diff(name: &str, old: &str, new: &str, options: &[&str]) -> String {
+    let sandbox = Sandbox::new();
+    sandbox.write(name, old);
+    sandbox.commit(".", "old");
+    sandbox.write(name, new);
+    sandbox.commit(".", "new");
+    sandbox.git(
+        ".",
+        &[&["format-patch", "-1", "--stdout"], options].concat(),
+    ) + "\n"
+}
+
+#[test]
+fn an_insertion_with_no_context_needs_its_own_file() {
+    let old = "int a() {\n x;\n}\nint b() {\n y;\n}\n";
+    let new = old.replace(" y;\n", " y;\n z;\n");
+    let patch = git_diff("f", old, &new, &["-U0"]);
+    gives(&[("f", old)], &patch, &[("f", &new)]);
+    for other in [format!("// more\n{old}"), new.clone()] {
+        refuses(&[("f", &other)], &patch, "has no context");
+    }
+    let (moved, key) = (format!("{old}// more\n"), ["f: hunk 1".to_owned()]);
+    let mut guessed = tree(&[("f", &moved)]);
+    let diff = Diff::parse(PatchText::new(patch.into()), 1).unwrap();
+    diff.apply(&mut guessed, Guesses::Only(&key)).unwrap();
+    assert_eq!(
+        guessed.id().unwrap(),
+        tree(&[("f", &format!("{new}// more\n"))]).id().unwrap()
+    );
+
+    // With no `index` line, only the heading can tell.
+    let plain = "--- a/f\n+++ b/f\n@@ -5,0 +6 @@ int b() {\n+ z;\n";
+    gives(&[("f", old)], plain, &[("f", &new)]);
+    refuses(&[("f", &format!("\n\n\n{old}"))], plain, "has no context");
+}
+
+#[test]
+fn whole_functions_attachments_and_odd_names_are_read_as_git_writes_them() {
+    let body = numbered(12).replace("line", " line");
+    let old = format!("int a() {{\n{body}}}\nint b() {{\n{body}}}\n");
+    let new = old.replacen("line 11", "eleven", 1);
+    for (name, option) in [
+        ("f", "-W"),
+        ("f", "--attach"),
+        ("f", "--inline"),
+        ("f ", "-U3"),
+    ] {
+        let patch = git_diff(name, &old, &new, &[option]);
+        gives(&[(name, &old)], &patch, &[(name, &new)]);
+    }
+    let rename = "diff --git a/f b/g \nrename from f\nrename to g \n";
+    gives(&[("f", "a\n")], rename, &[("g ", "a\n")]);
+    let coloured = git_diff("f", &old, &new, &["--color=always"]);
+    refuses(&[("f", &old)], coloured, "colour codes");
+}
+
+#[test]
+fn subversion_deletes_a_file_by_calling_it_nonexistent() {
+    let patch =
+        "Index: x/f\n====\n--- x/f\t(revision 4)\n+++ x/f\t(nonexistent)\n@@ -1 +0,0 @@\n-a\n";
+    gives(&[("f", "a\n")], patch, &[]);
+}
+
+#[test]
+fn a_commits_own_lines_are_not_its_subject() {
+    for preamble in [
+        "commit 0123abcd (HEAD -> main)\nAuthor: A <a@example.org>\nDate:   today\n\n    Be quick\n",
+        "# HG changeset patch\n# User A\n# Parent  0123abcd\nBe quick\n",
+    ] {
+        assert_eq!(
+            Header::parse(preamble.as_bytes()).subject.unwrap(),
+            "Be quick"
+        );
+    }
 }

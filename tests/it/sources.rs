@@ -480,3 +480,109 @@ fn a_device_is_not_read_as_a_patch() {
         .exits(2)
         .says("1.patch is not a file");
 }
+
+#[test]
+fn import_sees_that_a_patch_has_no_prefix() {
+    let new = |name: &str| format!("--- /dev/null\n+++ {name}\n@@ -0,0 +1 @@\n+new\n");
+    let sandbox = upstream();
+    for (number, patch) in (1..).zip([
+        format!(
+            "diff --git sub/git.c sub/git.c\nnew file mode 100644\n{}",
+            new("sub/git.c")
+        ),
+        new("sub/svn.c\t(working copy)"),
+        "diff --git sub/g.c sub/h.c\nrename from sub/g.c\nrename to sub/h.c\n".into(),
+        // Made in the folder above the base.
+        "diff --git up/f.c up/f.c\nold mode 100644\nnew mode 100755\n".into(),
+        new("b/plain.c"),
+    ]) {
+        sandbox.write(&format!("in/{number}.patch"), patch);
+    }
+    sandbox.ok(&["import", "in", "--base", "up"]);
+    sandbox.ok(&["apply"]);
+    let files: Vec<_> = sandbox.files("build/tree").into_keys().collect();
+    assert_eq!(
+        files,
+        ["f.c", "plain.c", "sub/git.c", "sub/h.c", "sub/svn.c"].map(std::path::PathBuf::from)
+    );
+}
+
+#[test]
+fn import_names_what_a_patch_leaves_out_and_a_checkout_that_has_it() {
+    let sandbox = upstream();
+    sandbox.commit("up", "one");
+    sandbox.write("up/sub/g.c", "h\n");
+    sandbox.write(
+        "1.patch",
+        format!("Only in b: new.c\n{}", diff("sub/g.c", "g\n", "h\n")),
+    );
+    sandbox
+        .run(&["import", "1.patch", "--base", "up"])
+        .exits(3)
+        .says("--base 'up#REV'");
+    sandbox
+        .ok(&["import", "1.patch", "--base", "up#HEAD"])
+        .says("Only in b: new.c");
+}
+
+#[test]
+fn a_revision_means_what_it_does_in_a_local_clone() {
+    let sandbox = upstream();
+    let commits = ["one", "two", "three"].map(|message| sandbox.commit("up", message));
+    sandbox.git("up", &["update-ref", "refs/remotes/origin/main", "HEAD"]);
+    sandbox.git("up", &["branch", "master"]);
+    sandbox.git("up", &["checkout", "-q", "HEAD~"]);
+    for (rev, commit) in [("HEAD~1", 0), ("HEAD^", 0), ("HEAD", 1), ("origin/main", 2)] {
+        sandbox.ok(&["init", "--base", &format!("up#{rev}")]);
+        assert!(
+            sandbox
+                .read("patches/manifest.lock")
+                .contains(&commits[commit]),
+            "{rev}"
+        );
+        fs_err::remove_dir_all(sandbox.path("patches")).unwrap();
+    }
+    sandbox
+        .run(&["init", "--base", "down#HEAD"])
+        .exits(2)
+        .says("no such folder");
+}
+
+#[test]
+fn a_shallow_clone_can_move_and_a_partial_one_is_named() {
+    let sandbox = upstream();
+    let url = format!("file://{}", sandbox.path("up").display());
+    sandbox.commit("up", "zero");
+    sandbox.commit("up", "one");
+    sandbox.git(".", &["clone", "-q", "--depth=1", &url, "shallow"]);
+    sandbox.ok(&["init", "--base", "shallow#HEAD"]);
+    sandbox.commit("up", "two");
+    sandbox.write("up/f.c", "moved on\n");
+    sandbox.commit("up", "three");
+    sandbox.git("shallow", &["fetch", "-q", "--depth=1"]);
+    sandbox
+        .ok(&["rebase", "--onto", "origin/main"])
+        .says("ancestry cannot be known");
+
+    sandbox.git("up", &["config", "uploadpack.allowFilter", "true"]);
+    sandbox.git(".", &["clone", "-q", "--filter=blob:none", &url, "partial"]);
+    sandbox
+        .run(&["rebase", "--onto", "partial#HEAD"])
+        .exits(2)
+        .says("a partial clone");
+}
+
+#[test]
+fn an_edited_base_is_not_pinned_if_an_optional_patch_needs_the_old_one() {
+    let sandbox = Sandbox::with_set();
+    let patch = line_patch("g.c", &numbered(40), "line 5", "five");
+    sandbox.add_patch("4", patch, "optional = true\n");
+    sandbox.ok(&["lock"]);
+    sandbox.replace("base/g.c", "line 3\n", "three\n");
+    sandbox
+        .run(&["lock"])
+        .exits(3)
+        .says("patch 4 (4.patch) does not apply");
+    sandbox.ok(&["rebase", "--onto", "base"]);
+    sandbox.ok(&["apply", "--with", "4"]);
+}

@@ -231,3 +231,29 @@ fn releases_and_selections_get_archives_of_their_own() {
     sandbox.ok(&["verify", "--rebuild", &path]);
     assert_eq!(sandbox.read("dist/SHA256SUMS").lines().count(), 8);
 }
+
+#[test]
+fn a_patch_saved_with_crlf_for_files_with_crlf_is_never_stored_as_lf() {
+    let sandbox = Sandbox::new();
+    sandbox.write("base/f", "a\r\n");
+    let crlf = |new| crate::common::diff("f", "a\n", new).replace('\n', "\r\n");
+    sandbox.write("in/1-f-v1.patch", crlf("b\n"));
+    sandbox.ok(&["import", "in", "--base", "base", "--name", "demo"]);
+    sandbox.ok(&["package", "--patches-only"]);
+    let script =
+        "tar -xf dist/*.tar.gz; cp -r base copy; cd copy; git apply ../demo-*/patches/*.patch";
+    shell(&sandbox, script);
+    assert_eq!(sandbox.read("copy/f"), "b\r\n");
+
+    sandbox.ok(&["edit", "1"]);
+    sandbox.git(
+        ".lfpatch/edit",
+        &["commit", "-q", "--amend", "-m", "Reworded"],
+    );
+    sandbox.ok(&["export"]);
+    sandbox.commit(".", "one");
+    sandbox.write("patches/1-f-v1.patch", crlf("c\n"));
+    sandbox.edit_manifest("version = \"1\"", "version = \"2\"");
+    sandbox.ok(&["lock"]);
+    sandbox.ok(&["increment", "1"]);
+}
