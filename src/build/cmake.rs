@@ -1,7 +1,6 @@
 //! Recipes of kind `cmake`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use super::log::Log;
 use super::store::Dependency;
@@ -34,15 +33,14 @@ pub(super) fn build(workshop: &Workshop, log: &mut Log) -> Result<Vec<Dependency
     Ok(Vec::new())
 }
 
-/// Configures from an empty cache whenever the result could differ. CMake by itself misses new
-/// files under a glob, and keeps an option's old value after a patch changes its default.
-/// Objects stay, so only what the new configuration affects is compiled again.
+/// Configures from an empty cache for every other tree. CMake by itself misses new files under a
+/// glob and changes to those that `file(READ)` took in, and keeps an option's old value after a
+/// patch changes its default. Objects stay, so only what the new configuration affects is compiled again.
 fn configure(workshop: &Workshop, log: &mut Log) -> Result<()> {
     let options = options(workshop)?;
     let inputs = Sha256::of(format!(
         "{options:?} {:?} {}",
-        workshop.environment,
-        configuration_digest(&workshop.source)?
+        workshop.environment, workshop.tree
     ));
     let stamp = workshop.out.join("lfpatch-configure.log");
     let earlier = files::optional(fs_err::read_to_string(&stamp))?.unwrap_or_default();
@@ -106,26 +104,6 @@ fn options(workshop: &Workshop) -> Result<BTreeMap<String, String>> {
         options.insert(name.clone(), value);
     }
     Ok(options)
-}
-
-/// Covers the name of every file, and the bytes of CMake's own.
-fn configuration_digest(source: &Path) -> Result<Sha256> {
-    let mut listing = Vec::new();
-    for entry in walkdir::WalkDir::new(source).sort_by_file_name() {
-        let entry = entry?;
-        let path = entry.path();
-        listing.extend(path.as_os_str().as_encoded_bytes());
-        listing.push(0);
-        if entry.file_type().is_file()
-            && (path.ends_with("CMakeLists.txt")
-                || path
-                    .extension()
-                    .is_some_and(|extension| extension == "cmake"))
-        {
-            listing.extend(Sha256::of_file(path)?.0);
-        }
-    }
-    Ok(Sha256::of(listing))
 }
 
 /// Reads the `[3/120]` that starts ninja's lines.

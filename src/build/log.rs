@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 use std::ffi::OsStr;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::Job;
 use crate::progress::{Progress, Task, Unit};
-use crate::{Error, Result, ResultExt, files};
+use crate::{Error, Result, ResultExt};
 
 /// How much of a failed command's output its error shows.
 const SHOWN_LINES: usize = 40;
@@ -18,8 +18,11 @@ const PROMPT: &str = "$ ";
 
 /// Whether `path` is a log of ours, and not some other build's file of the same name.
 pub(super) fn is_ours(path: &Path) -> bool {
-    let log = files::read(path).ok().flatten();
-    log.is_some_and(|log| log.is_empty() || log.starts_with(PROMPT.as_bytes()))
+    let mut start = Vec::new();
+    let read = |file: fs_err::File| file.take(PROMPT.len() as u64).read_to_end(&mut start);
+    path.is_file()
+        && fs_err::File::open(path).and_then(read).is_ok()
+        && (start.is_empty() || start == PROMPT.as_bytes())
 }
 
 pub(super) struct Log<'a> {

@@ -31,6 +31,7 @@ pub(super) fn read_only_sources(folder: &Path) -> Option<PathBuf> {
 
 pub(super) struct Workshop<'a> {
     pub job: &'a Job<'a>,
+    pub tree: TreeId,
     pub folder: PathBuf,
     pub source: PathBuf,
     pub out: PathBuf,
@@ -77,6 +78,7 @@ impl<'a> Workshop<'a> {
             .with("jobs", jobs);
         let mut workshop = Self {
             job,
+            tree,
             folder,
             source,
             out,

@@ -111,8 +111,9 @@ impl<'b, 'a> Procedure<'b, 'a> {
         }
         for engine in std::iter::once(&bench.engine).chain(&bench.base) {
             paths.push(engine.binary.clone());
-            paths.extend(engine.libraries()?);
-            paths.extend(self.named_paths(engine)?);
+            let named = self.named_paths(engine)?;
+            paths.extend(engine.files(&named)?);
+            paths.extend(named);
         }
         paths.retain(|path| path.is_file());
         let files: Result<Vec<_>> = paths.iter().map(|path| bench.digest(path)).collect();
@@ -121,15 +122,21 @@ impl<'b, 'a> Procedure<'b, 'a> {
         Ok(Sha256::of(serde_json::to_vec(&parts)?))
     }
 
-    /// Each word of the commands as a path, and each value of `--option=value`.
+    /// Each word of the commands as a path, and each part of one, as in `--option=value` or in a
+    /// line for `sh -c`.
     fn named_paths(&self, engine: &Engine) -> Result<Vec<PathBuf>> {
+        let mut names = Vec::new();
+        for word in self.gate.command.iter().chain(&self.gate.floor) {
+            names.push(word.clone());
+            names.extend(word.split_once('=').map(|(_, value)| value.into()));
+            let parts =
+                word.split(|sign: char| sign.is_whitespace() || "=,;:|&<>()`'\"".contains(sign));
+            names.extend(parts.map(String::from));
+        }
         let variables = engine.variables(Variables::default().with("out", ""));
-        let words = variables.expand_all(&[&*self.gate.command, &self.gate.floor].concat())?;
-        let values = words
-            .iter()
-            .filter_map(|word| Some(word.split_once('=')?.1));
-        let names = words.iter().map(String::as_str).chain(values);
-        Ok(names.map(|name| self.root.join(name)).collect())
+        let mut names = variables.expand_all(&names)?;
+        names.retain(|name| !name.is_empty());
+        Ok(names.iter().map(|name| self.root.join(name)).collect())
     }
 
     /// Runs `words` with the switches `row`, and gives the output or why there is none.

@@ -60,18 +60,17 @@ impl Variables {
         match self.0.get(name) {
             Some(Ok(value)) => Ok(value),
             Some(Err(hint)) => Err(Error::invalid(format!(
-                "the recipe uses {{{name}}}, which has no value here"
+                "the placeholder {{{name}}} has no value here"
             ))
             .hint(hint)),
             None => {
                 let known: Vec<_> = self.0.keys().copied().collect();
-                Err(Error::invalid(format!(
-                    "the recipe uses the unknown placeholder {{{name}}}"
-                ))
-                .hint(format!(
-                    "the placeholders are {}; write {{{{{name}}}}} for the text itself",
-                    known.join(", ")
-                )))
+                Err(
+                    Error::invalid(format!("unknown placeholder {{{name}}}")).hint(format!(
+                        "the placeholders are {}; write {{{{{name}}}}} for the text itself",
+                        known.join(", ")
+                    )),
+                )
             }
         }
     }

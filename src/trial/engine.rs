@@ -1,5 +1,6 @@
 //! A binary under test, and commands that run it.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -64,23 +65,29 @@ impl Engine {
             .expect("the path is absolute and names a file")
     }
 
-    /// The shared libraries beside the binary, where llama.cpp keeps nearly all of its code.
-    pub fn libraries(&self) -> Result<Vec<PathBuf>> {
-        let mut paths = fs_err::read_dir(self.folder())?
-            .map(|entry| Ok(entry?.path()))
-            .collect::<Result<Vec<_>>>()?;
+    /// The files that a command which names these paths may run or load, with links followed.
+    /// Those are the shared libraries beside the binary, where llama.cpp keeps nearly all of its
+    /// code, and everything else there if lfpatch built it or the command is given the folder.
+    pub fn files(&self, named: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
+        let takes_all = self.tree.is_some() || named.iter().any(|path| path == self.folder());
         let is_library = |name: &str| {
             name.split('.')
                 .skip(1)
                 .any(|part| matches!(part, "so" | "dll" | "dylib"))
         };
-        paths.retain(|path| {
-            path.is_file()
-                && !path.is_symlink()
-                && is_library(&path.file_name().unwrap_or_default().to_string_lossy())
-        });
-        paths.sort();
-        Ok(paths)
+        let binary = fs_err::canonicalize(&self.binary)?;
+        let mut files = BTreeSet::new();
+        for folder in [self.folder(), &binary.with_file_name("")] {
+            for entry in fs_err::read_dir(folder)? {
+                let entry = entry?;
+                if (takes_all || is_library(&entry.file_name().to_string_lossy()))
+                    && entry.path().is_file()
+                {
+                    files.insert(fs_err::canonicalize(entry.path())?);
+                }
+            }
+        }
+        Ok(files)
     }
 
     /// Adds `{binary}` and `{bin}`, its folder.

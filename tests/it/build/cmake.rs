@@ -9,6 +9,8 @@ add_library(parts SHARED ${parts})
 add_executable(hello main.c)
 target_link_libraries(hello parts)
 target_compile_definitions(hello PRIVATE LOUD=$<BOOL:${LOUD}>)
+file(STRINGS WORD word)
+target_compile_definitions(parts PRIVATE ${word})
 enable_testing()
 add_test(NAME runs COMMAND hello)
 "#;
@@ -31,6 +33,7 @@ fn cmake_follows_every_change_and_compiles_only_what_it_affects() {
             "const char *word(void) { return \"plain\"; }\n",
         ),
         ("main.c", MAIN),
+        ("WORD", "UNUSED\n"),
         ("CMakeLists.txt", PROJECT),
     ];
     let sandbox = set_over(&files, RECIPE);
@@ -40,8 +43,10 @@ fn cmake_follows_every_change_and_compiles_only_what_it_affects() {
         "loud",
         &[("CMakeLists.txt", PROJECT, &PROJECT.replace("OFF", "ON"))],
     );
-    let steps: [(&[&str], &str, &[&str]); 5] = [
+    add_optional_patch(&sandbox, "read", &[("WORD", "UNUSED\n", "OTHER\n")]);
+    let steps: [(&[&str], &str, &[&str]); 6] = [
         (&[], "patched.", &["main.c", "word.c"]),
+        (&["--with", "read"], "patched.", &["word.c"]),
         (&["--unpatched"], "plain.", &["word.c"]),
         (
             &["--with", "glob"],

@@ -203,6 +203,23 @@ fn results_are_cached_until_a_binary_library_input_or_gate_changes() {
         sandbox.write(path, old + "\n");
         assert_eq!(again(), [false; 2], "{path}");
     }
+    sandbox.write("elsewhere", "");
+    std::os::unix::fs::symlink("../elsewhere", sandbox.path("ENGINE/libcuda.so")).unwrap();
+    again();
+    sandbox.write("elsewhere", "changed");
+    assert_eq!(again(), [false; 2]);
+    // Files that only a shell would find in the command.
+    for (word, path) in [
+        ("cat <prompt.txt|wc", "prompt.txt"),
+        ("{bin}/other -v", "ENGINE/other"),
+        ("cd '{bin}'", "ENGINE/third"),
+    ] {
+        sandbox.replace(RECIPE_PATH, "\"more\"", &format!("\"more\", {word:?}"));
+        sandbox.write(path, "");
+        again();
+        sandbox.write(path, "changed");
+        assert_eq!(again(), [false, true], "{path}");
+    }
     assert_eq!(
         cached(&run(
             &sandbox,
