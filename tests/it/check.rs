@@ -429,3 +429,27 @@ fn the_published_schema_is_current() {
         "run `lfpatch docs --schema > docs/manifest.schema.json`"
     );
 }
+
+#[test]
+fn docs_keeps_its_old_pages_true_and_spares_other_peoples() {
+    let sandbox = Sandbox::with_set();
+    let plain = sandbox.manifest();
+    sandbox.extend_manifest("[[switch]]\nname = \"GONE\"\noff = \"0\"\n");
+    sandbox.ok(&["docs"]);
+    sandbox.write(
+        "README.md",
+        "<!-- lfpatch:patches -->\n<!-- /lfpatch:patches -->\n",
+    );
+    sandbox.write("patches/manifest.toml", plain + "summary = \"Newer\"\n");
+    sandbox
+        .run(&["docs", "--check"])
+        .exits(1)
+        .says("PATCHES.md, README.md, SWITCHES.md");
+    sandbox.ok(&["docs"]);
+    assert!(!sandbox.read("SWITCHES.md").contains("GONE"));
+    assert!(sandbox.read("PATCHES.md").contains("Newer"));
+
+    fs_err::remove_file(sandbox.path("README.md")).unwrap();
+    sandbox.write("PATCHES.md", "My notes. Some day, use `lfpatch docs`.\n");
+    sandbox.run(&["docs"]).exits(2).says("would be overwritten");
+}
