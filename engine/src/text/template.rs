@@ -53,7 +53,8 @@ impl ChatTemplate {
         environment.add_function("raise_exception", |message: String| -> Result<String, minijinja::Error> {
             Err(minijinja::Error::new(ErrorKind::InvalidOperation, message))
         });
-        environment.add_template_owned(NAME, source.to_owned())?;
+        environment.add_function("strftime_now", strftime_now);
+        environment.add_template_owned(NAME, without_generation_tags(source))?;
         Ok(Self(environment))
     }
 
@@ -64,6 +65,21 @@ impl ChatTemplate {
         let rendered = self.0.get_template(NAME).and_then(|template| template.render(Serde(&variables)));
         rendered.map_err(|error| Error::Input(format!("the chat template refused the messages: {error}")))
     }
+}
+
+fn strftime_now(format: &str) -> Result<String, minijinja::Error> {
+    let mut text = String::new();
+    chrono::Local::now().format(format).write_to(&mut text)?;
+    Ok(text)
+}
+
+/// `{% generation %}` only marks the assistant's words for training, and is no part of Jinja.
+fn without_generation_tags(source: &str) -> String {
+    ["{% ", "{%- "].iter().fold(source.to_owned(), |source, opening| {
+        let rename =
+            |source: String, from, to| source.replace(&format!("{opening}{from} "), &format!("{opening}{to} "));
+        rename(rename(source, "generation", "with"), "endgeneration", "endwith")
+    })
 }
 
 #[cfg(test)]
@@ -81,6 +97,13 @@ mod tests {
             {% set ns.n = ns.n + 1 %}{{ m.content.split('</think>')[-1].lstrip('\\n') }}|{% endfor %}\n\
             {{ ns.n }}{% if tools is undefined and messages[0].content.startswith('<b') %}!{% endif %}";
         assert_eq!(render(source).unwrap(), "b|<b> {{ 1 }}|2!");
+    }
+
+    #[test]
+    fn templates_have_what_transformers_adds() {
+        assert_eq!(render("a {%- generation -%} b generation c{% endgeneration %}").unwrap(), "ab generation c");
+        assert!(render("{{ strftime_now('%Y') }}").unwrap().parse::<u32>().unwrap() > 2025);
+        assert!(render("{{ strftime_now('%!') }}").is_err());
     }
 
     #[test]
