@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 import time
 import urllib.request
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from pathlib import Path
 from harness import ROOT, Rival, race, run
 
 SLOTS = 4
+TURNS = 10
 LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 # What each program is told of the device: ours, then llama.cpp's.
 DEVICES = {
@@ -86,21 +88,35 @@ class Rivals:
         title = f"perplexity, {size.chunks} of {size.chunk} tokens"
         self.race(title, self.commands("perplexity", "llama-perplexity", *options))
 
-    def serve(self, size: Size) -> None:
+    def race_servers(self, title: str, size: Size, client: Callable[[str], None]) -> None:
         """Both servers have loaded the model before the clock starts."""
-        prompts = [self.text[start * size.letters :][: size.letters] for start in range(size.clients)]
         with contextlib.ExitStack() as stack:
             rivals = []
             for command in self.commands("serve", "llama-server -cram 0", "--parallel", SLOTS, "-c", size.context):
                 url = stack.enter_context(server(command))
                 complete(url, 2, "Warm up.")
-                rivals.append(
-                    Rival(Path(command[0]).name, partial(together, partial(complete, url, size.reply), prompts))
-                )
-            race(f"serve, {size.clients} of {size.letters} letters + {size.reply} tokens", self.args.rounds, *rivals)
+                rivals.append(Rival(Path(command[0]).name, partial(client, url)))
+            race(title, self.args.rounds, *rivals)
+
+    def serve(self, size: Size) -> None:
+        prompts = [self.text[start * size.letters :][: size.letters] for start in range(size.clients)]
+        title = f"serve, {size.clients} of {size.letters} letters + {size.reply} tokens"
+        self.race_servers(title, size, lambda url: together(partial(complete, url, size.reply), prompts))
+
+    def chat(self, size: Size) -> None:
+        """No turn repeats the reply before it, as when a template drops earlier reasoning."""
+        chats: Counter[str] = Counter()
+
+        def converse(url: str) -> None:
+            chats[url] += 1
+            for turn in range(1, TURNS + 1):
+                past = self.text[: turn * size.letters // TURNS]
+                complete(url, size.reply // TURNS, f"{chats[url]}: {past}?", reuse=True)
+
+        self.race_servers(f"chat, {size.letters} letters + {size.reply} tokens in {TURNS} turns", size, converse)
 
 
-JOBS = {"load": Rivals.load, "run": Rivals.run, "perplexity": Rivals.perplexity, "serve": Rivals.serve}
+JOBS = {job.__name__: job for job in (Rivals.load, Rivals.run, Rivals.perplexity, Rivals.serve, Rivals.chat)}
 
 
 @contextlib.contextmanager
@@ -124,8 +140,8 @@ def is_ready(url: str) -> bool:
     return False
 
 
-def complete(url: str, reply: int, prompt: str) -> None:
-    body = {"prompt": prompt, "max_tokens": reply, "temperature": 0, "ignore_eos": True, "cache_prompt": False}
+def complete(url: str, reply: int, prompt: str, reuse: bool = False) -> None:
+    body = {"prompt": prompt, "max_tokens": reply, "temperature": 0, "ignore_eos": True, "cache_prompt": reuse}
     request = urllib.request.Request(
         f"{url}/v1/completions", json.dumps(body).encode(), {"Content-Type": "application/json"}
     )
