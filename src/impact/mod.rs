@@ -19,7 +19,7 @@ use crate::set::Set;
 use crate::source::{Origin, Source, folder, snapshot};
 use crate::tree::{self, File, Mode, Node, Tree};
 use crate::{Result, disk};
-use c::{Annotations, Defines};
+use c::Annotations;
 pub use compare::{Change, Verb};
 use language::{Language, is_header};
 pub use symbol::Kind;
@@ -135,11 +135,12 @@ fn annotations(old: &Tree, new: &Tree, changed: &[tree::Change]) -> Result<Annot
             });
         }
     }
-    let changed = changed.iter().filter(is_c);
-    files.extend(changed.flat_map(|change| change.old.iter().chain(&change.new)));
-    let defines =
-        (files.par_iter().with_max_len(16)).map(|file| Ok(Defines::of(&file.blob.bytes()?)));
-    Ok(Annotations::learn(&defines.collect::<Result<Vec<_>>>()?))
+    for change in changed.iter().filter(is_c) {
+        // The walk took a header's newest version.
+        let versions = change.new.iter().chain(&change.old);
+        files.extend(versions.skip(is_header(&change.path).into()));
+    }
+    Annotations::learn(&files)
 }
 
 fn examine(

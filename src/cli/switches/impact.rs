@@ -43,14 +43,15 @@ impl Args {
             &self.watch
         };
         let mut impact = Impact::of(&set, release, &onto, watch)?;
+        let totals = totals(&impact);
         impact
             .changes
             .retain(|change| !self.used || !change.used_by.is_empty());
         deliver(
             app,
             &impact,
-            &|| text(&impact),
-            &[(self.markdown.as_deref(), &|| markdown(&impact))],
+            &|| text(&impact, &totals),
+            &[(self.markdown.as_deref(), &|| markdown(&impact, &totals))],
         )?;
         for glob in &impact.unmatched {
             app.warn(format!("`{glob}` matches no file of either base"));
@@ -94,7 +95,7 @@ fn totals(impact: &Impact) -> String {
     )
 }
 
-fn text(impact: &Impact) -> String {
+fn text(impact: &Impact, totals: &str) -> String {
     let row = |change: &Change| {
         let (mark, users) = if change.used_by.is_empty() {
             (" ", String::new())
@@ -114,10 +115,10 @@ fn text(impact: &Impact) -> String {
         .notes
         .iter()
         .map(|note| format!("{}: {}\n", note.file, note.note));
-    files.chain(notes).chain([totals(impact)]).collect()
+    files.chain(notes).chain([totals.into()]).collect()
 }
 
-fn markdown(impact: &Impact) -> String {
+fn markdown(impact: &Impact, totals: &str) -> String {
     let row = |change: &Change| {
         let detail = if change.moved.is_some() || (change.old.is_empty() && change.new.is_empty()) {
             escape(&detail(change))
@@ -144,7 +145,7 @@ fn markdown(impact: &Impact) -> String {
         .notes
         .iter()
         .map(|note| format!("- {}: {}\n", code(&note.file), note.note));
-    [format!("## Upstream changes\n\n{}\n\n", totals(impact))]
+    [format!("## Upstream changes\n\n{totals}\n\n")]
         .into_iter()
         .chain(files)
         .chain(notes)

@@ -6,9 +6,12 @@ use std::sync::LazyLock;
 
 use bstr::ByteSlice;
 use memchr::memmem::Finder;
+use rayon::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::lex::{self, Definition};
+use crate::Result;
+use crate::tree::File;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Annotation {
@@ -57,19 +60,17 @@ const SPECIFIERS: &[&str] = &[
     "\"C\"",
 ];
 
-/// A word's digest. Headers of registers define millions of names, too many to keep as text.
-type Name = u64;
+type Name = Box<[u8]>;
 
-fn name(word: &[u8]) -> Name {
-    FxBuildHasher.hash_one(word)
+fn digest(name: &[u8]) -> u64 {
+    FxBuildHasher.hash_one(name)
 }
 
 /// What one file's `#define`s say.
-#[derive(Default)]
-pub struct Defines {
+struct Defines<T> {
     candidates: Vec<Candidate>,
-    /// Macros that stand for more than decoration.
-    others: Vec<Name>,
+    /// What was kept of the macros that stand for more than decoration.
+    others: Vec<T>,
 }
 
 /// A definition that only decorates, if the words in it do.
@@ -80,23 +81,27 @@ struct Candidate {
     words: Vec<(Name, bool)>,
 }
 
-impl Defines {
+impl<T> Defines<T> {
     /// Definitions of several lines are passed over.
-    pub fn of(file: &[u8]) -> Self {
+    fn of(file: &File, keep: impl Fn(&[u8]) -> T) -> Result<Self> {
         static DEFINE: LazyLock<Finder> = LazyLock::new(|| Finder::new("define"));
-        let mut defines = Self::default();
+        let file = &*file.blob.bytes()?;
+        let mut defines = Self {
+            candidates: Vec::new(),
+            others: Vec::new(),
+        };
         for at in DEFINE.find_iter(file) {
             let before = file[..at].iter().rfind(|byte| !b" \t".contains(byte));
             if before == Some(&b'#') {
                 let end = memchr::memchr(b'\n', &file[at..]).map_or(file.len(), |end| at + end);
-                defines.add(file[at + "define".len()..end].trim_ascii());
+                defines.add(file[at + "define".len()..end].trim_ascii(), &keep);
             }
         }
-        defines
+        Ok(defines)
     }
 
     /// `line` starts with the macro's name.
-    fn add(&mut self, line: &[u8]) {
+    fn add(&mut self, line: &[u8], keep: impl Fn(&[u8]) -> T) {
         let length = line.iter().take_while(|byte| lex::is_word_byte(**byte));
         let (word, rest) = line.split_at(length.count());
         // Shims such as `#define const` must not hide keywords.
@@ -111,7 +116,7 @@ impl Defines {
         let read = || Candidate::of(&Definition::of(&lex::tokens(&line.to_str_lossy()))?);
         match if is_value { None } else { read() } {
             Some(candidate) => self.candidates.push(candidate),
-            None => self.others.push(name(word)),
+            None => self.others.push(keep(word)),
         }
     }
 }
@@ -131,7 +136,7 @@ impl Candidate {
                 _ if depth > 0 => {}
                 word if !is_called && first.is_some_and(|first| first.text == word) => wraps = true,
                 word if !is_called && SPECIFIERS.contains(&word) => {}
-                word if token.is_word() => words.push((name(word.as_bytes()), is_called)),
+                word if token.is_word() => words.push((word.as_bytes().into(), is_called)),
                 _ => return None,
             }
         }
@@ -140,7 +145,7 @@ impl Candidate {
             (false, true) => Annotation::Word,
             (false, false) => Annotation::Call,
         };
-        let name = name(definition.name.text.as_bytes());
+        let name = definition.name.text.as_bytes().into();
         Some(Self { name, kind, words })
     }
 }
@@ -149,23 +154,39 @@ pub struct Annotations(FxHashMap<Name, Annotation>);
 
 impl Annotations {
     /// A macro counts if every definition of it is empty or only decorates.
-    pub fn learn(files: &[Defines]) -> Self {
+    pub fn learn(files: &[&File]) -> Result<Self> {
         /// How far one annotation may be defined through others.
         const PASSES: usize = 3;
-        let candidates = || files.iter().flat_map(|file| &file.candidates);
-        let mut open: FxHashSet<Name> = candidates().map(|candidate| candidate.name).collect();
-        for other in files.iter().flat_map(|file| &file.others) {
-            open.remove(other);
-        }
+        let defines = (files.par_iter().with_max_len(16)).map(|file| Defines::of(file, digest));
+        let defines: Vec<_> = defines.collect::<Result<_>>()?;
+        let candidates = || defines.iter().flat_map(|file| &file.candidates);
+        // Headers of registers define millions of names, too many to keep as text. So digests
+        // only pick the files in which to look for a candidate's other definitions.
+        let digests: FxHashSet<_> = candidates()
+            .map(|candidate| digest(&candidate.name))
+            .collect();
+        let suspects = (files.par_iter().zip(&defines))
+            .filter(|(_, defines)| defines.others.iter().any(|other| digests.contains(other)))
+            .map(|(file, _)| {
+                Defines::of(file, |name| {
+                    digests.contains(&digest(name)).then(|| Name::from(name))
+                })
+            });
+        let suspects: Vec<_> = suspects.collect::<Result<_>>()?;
+        let mixed: FxHashSet<&Name> = suspects
+            .iter()
+            .flat_map(|file| &file.others)
+            .flatten()
+            .collect();
         let built_in = [(WORDS, Annotation::Word), (CALLS, Annotation::Call)]
             .into_iter()
-            .flat_map(|(words, kind)| words.iter().map(move |word| (name(word.as_bytes()), kind)));
+            .flat_map(|(words, kind)| words.iter().map(move |word| (word.as_bytes().into(), kind)));
         let mut known = Self(built_in.collect());
         for _ in 0..PASSES {
-            let mut verdicts = FxHashMap::<Name, Option<Annotation>>::default();
-            for candidate in candidates().filter(|candidate| open.contains(&candidate.name)) {
+            let mut verdicts = FxHashMap::<&Name, Option<Annotation>>::default();
+            for candidate in candidates().filter(|candidate| !mixed.contains(&candidate.name)) {
                 let found = known.cover(&candidate.words).then_some(candidate.kind);
-                let verdict = verdicts.entry(candidate.name).or_insert(found);
+                let verdict = verdicts.entry(&candidate.name).or_insert(found);
                 *verdict = verdict
                     .zip(found)
                     .map(|(old, new)| if new == Annotation::Wrapper { new } else { old });
@@ -173,10 +194,10 @@ impl Annotations {
             known.0.extend(
                 verdicts
                     .into_iter()
-                    .filter_map(|(name, verdict)| Some((name, verdict?))),
+                    .filter_map(|(name, verdict)| Some((name.clone(), verdict?))),
             );
         }
-        known
+        Ok(known)
     }
 
     fn cover(&self, words: &[(Name, bool)]) -> bool {
@@ -186,6 +207,6 @@ impl Annotations {
     }
 
     pub fn get(&self, word: &str) -> Option<Annotation> {
-        self.0.get(&name(word.as_bytes())).copied()
+        self.0.get(word.as_bytes()).copied()
     }
 }

@@ -12,7 +12,7 @@ use tree_sitter::Language;
 use super::compare::compare;
 use super::symbol::{Kind, Outline, Symbol, digest, spell};
 use super::syntax::parse_parts;
-pub use annotations::{Annotations, Defines};
+pub use annotations::Annotations;
 use lex::Token;
 use skeleton::Skeleton;
 use statements::{Statement, statements};
