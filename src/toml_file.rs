@@ -25,8 +25,15 @@ impl TomlFile {
         })
     }
 
+    /// The text that spans count in. TOML keeps a CRLF inside a string of several lines, so a
+    /// checkout with `core.autocrlf` would otherwise hold other values.
+    pub fn with_lf(&self) -> String {
+        self.text.replace("\r\n", "\n")
+    }
+
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        toml::from_str(&self.text).map_err(|error| self.error_at(error.span(), error.message()))
+        toml::from_str(&self.with_lf())
+            .map_err(|error| self.error_at(error.span(), error.message()))
     }
 
     /// An error that shows the bytes `span` of the file.
@@ -34,8 +41,9 @@ impl TomlFile {
         let Some(span) = span else {
             return Error::invalid(format!("{}: {message}", self.name));
         };
-        let line = 1 + memchr::memchr_iter(b'\n', &self.text.as_bytes()[..span.start]).count();
-        let snippet = Snippet::source(&self.text).annotation(AnnotationKind::Primary.span(span));
+        let text = self.with_lf();
+        let line = 1 + memchr::memchr_iter(b'\n', &text.as_bytes()[..span.start]).count();
+        let snippet = Snippet::source(&text).annotation(AnnotationKind::Primary.span(span));
         let excerpt = Renderer::plain().render(&[Group::with_level(Level::ERROR).element(snippet)]);
         Error::invalid(format!("{}:{line}: {message}", self.name)).with_detail(excerpt)
     }

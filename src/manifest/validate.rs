@@ -38,7 +38,7 @@ impl Fault {
     }
 
     pub fn into_error(self, file: &TomlFile) -> Error {
-        let span = toml_edit::Document::parse(&file.text)
+        let span = toml_edit::Document::parse(file.with_lf())
             .ok()
             .and_then(|document| {
                 let mut item = document.as_item();

@@ -177,7 +177,7 @@ impl Series {
                 "its `{which}` is {stated}, and here that tree is {}",
                 found.id()?
             ))
-            .hint("pin the base to the commit that this release of the series was made for")),
+            .hint("pin the base to the commit that this release of the series was made for; `lfpatch rebase --layer N --onto LAYER --base BASE` moves a layer and its base together")),
             _ => Ok(()),
         }
     }

@@ -372,6 +372,13 @@ fn files_saved_on_windows_give_the_same_tree() {
             tree
         );
     }
+    sandbox.ok(&["lock"]).says("the lock is up to date");
+    sandbox.edit_manifest("file = \"3.patch\"", "file = \"../3.patch\"");
+    let line = sandbox.manifest().lines().count();
+    sandbox
+        .run(&["lock"])
+        .exits(2)
+        .says(&format!("manifest.toml:{line}:"));
 }
 
 /// `apply`'s flags, and the files that they give.
