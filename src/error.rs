@@ -171,7 +171,14 @@ impl<T, E: std::error::Error + 'static> ResultExt<T> for Result<T, E> {
         self.map_err(|error| {
             let error: &(dyn std::error::Error + 'static) = &error;
             let ours = error.downcast_ref::<Error>().cloned();
-            ours.unwrap_or_else(|| Error::external(error))
+            // libgit2's own text ends in its internal codes.
+            let of_git = || {
+                Some(Error::invalid(
+                    error.downcast_ref::<git2::Error>()?.message(),
+                ))
+            };
+            ours.or_else(of_git)
+                .unwrap_or_else(|| Error::external(error))
                 .context(message())
         })
     }

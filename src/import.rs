@@ -1,6 +1,6 @@
 //! Starting a set, empty or from someone's series.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use rustc_hash::FxHashSet;
@@ -8,14 +8,16 @@ use serde::Serialize;
 use toml_edit::{Table, value};
 
 use crate::digest::TreeId;
+use crate::git::Tracked;
 use crate::manifest::edit::{Editor, inline, put, put_list};
 use crate::manifest::{self, Os};
+use crate::package::ci;
 use crate::patch::header::Header;
 use crate::patch::{Guess, Guesses};
 use crate::series::{FileName, Item, Series};
 use crate::set::{Set, Step};
 use crate::source::{Origin, Source};
-use crate::tree::path;
+use crate::tree::{Tree, path};
 use crate::{Context, Error, Result, ResultExt};
 
 pub struct Options {
@@ -33,6 +35,8 @@ pub struct Imported {
     pub name: String,
     pub tree: TreeId,
     pub patches: Vec<ImportedPatch>,
+    /// A file of the base that its own repository ignores, as it does builds and models.
+    pub ignored: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -122,17 +126,42 @@ pub fn import(
         name: set.manifest.name,
         tree,
         patches,
+        // Only advice, so a repository that cannot be read is no error.
+        ignored: first_ignored(context, root, &options.base, &ground.base).unwrap_or_default(),
     })
+}
+
+/// The base's folder, if it is the top of a git checkout.
+fn checkout(root: &Path, base: &Source) -> Option<PathBuf> {
+    Some(root.join(base.path.as_ref()?)).filter(|folder| folder.join(".git").exists())
 }
 
 /// Whoever applied the patches by hand until now still has them in their checkout.
 fn with_checkout_hint(error: Error, root: &Path, base: &Source) -> Error {
-    match base.origin() {
-        Origin::Folder(path) if root.join(path).join(".git").exists() => error.hint(format!(
-            "if {path} holds the patches already, name its unpatched commit: --base '{path}#REV'"
+    match checkout(root, base) {
+        Some(_) => error.hint(format!(
+            "if {base} holds the patches already, or other line endings than git does, name a commit: --base '{base}#REV'"
         )),
-        _ => error,
+        None => error,
     }
+}
+
+fn first_ignored(
+    context: &Context,
+    root: &Path,
+    base: &Source,
+    tree: &Tree,
+) -> Result<Option<String>> {
+    let Some(folder) = checkout(root, base).filter(|_| !base.tracked) else {
+        return Ok(None);
+    };
+    let tracked = Tracked::of(context, root, &folder)?;
+    for (path, _) in tree.files() {
+        if !tracked.takes(&path, false)? {
+            return Ok(Some(path.to_string()));
+        }
+    }
+    Ok(None)
 }
 
 fn empty_manifest(root: &Path, options: &Options) -> Result<String> {
@@ -176,10 +205,16 @@ fn without_own_files(root: &Path, mut base: Source) -> Result<Source> {
             base.exclude
                 .extend(["/patches", "/.pc", output].map(String::from));
             base.exclude.extend(
-                ["dist", "recipes", "PATCHES.md", "SWITCHES.md"]
-                    .iter()
-                    .filter(|name| !root.join(name).exists())
-                    .map(|name| format!("/{name}")),
+                [
+                    "dist",
+                    "recipes",
+                    "PATCHES.md",
+                    "SWITCHES.md",
+                    ci::WORKFLOW_PATH,
+                ]
+                .iter()
+                .filter(|name| !root.join(name).exists())
+                .map(|name| format!("/{name}")),
             );
         }
         Ok(inner) => base.exclude.push(format!("/{}", globset::escape(&inner))),

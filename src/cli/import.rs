@@ -105,6 +105,11 @@ fn start(app: &App, args: InitArgs, series: &Series, as_quilt: bool) -> Result<(
             as_quilt,
         },
     )?;
+    if let Some(path) = &imported.ignored {
+        app.warn(format!(
+            "the base includes files that git ignores, such as {path}; to leave them out, give it `tracked = true` in the manifest and run `lfpatch lock`"
+        ));
+    }
     for patch in imported
         .patches
         .iter()

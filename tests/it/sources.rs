@@ -299,6 +299,7 @@ fn a_quilt_tree_becomes_a_set_where_it_stands() {
     );
     sandbox.write("patches/series", "fix.diff\n");
     sandbox.ok(&["import", "patches/series", "--base", "."]);
+    sandbox.write(lfpatch::package::ci::WORKFLOW_PATH, "ours");
     assert_eq!(applied_tree(&sandbox), applied_tree(&sandbox));
     assert_eq!(sandbox.files("build/tree").len(), 1);
 }
@@ -585,4 +586,21 @@ fn an_edited_base_is_not_pinned_if_an_optional_patch_needs_the_old_one() {
         .says("patch 4 (4.patch) does not apply");
     sandbox.ok(&["rebase", "--onto", "base"]);
     sandbox.ok(&["apply", "--with", "4"]);
+}
+
+#[test]
+fn a_checkouts_ignored_files_are_pointed_out() {
+    let sandbox = upstream();
+    sandbox.write("up/.gitignore", "/build*\n");
+    sandbox.commit("up", "one");
+    sandbox.write("up/build/f.o", "object");
+    sandbox
+        .ok(&["init", "--base", "up"])
+        .says("git ignores, such as build/f.o");
+    sandbox.edit_manifest("path = \"up\"", "path = \"up\", tracked = true");
+    sandbox.ok(&["lock"]);
+    assert_eq!(
+        applied_tree(&sandbox),
+        sandbox.git("up", &["rev-parse", "HEAD^{tree}"])
+    );
 }
