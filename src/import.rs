@@ -8,7 +8,7 @@ use serde::Serialize;
 use toml_edit::{Table, value};
 
 use crate::digest::TreeId;
-use crate::git::Tracked;
+use crate::git::{Enclosing, Tracked};
 use crate::manifest::edit::{Editor, inline, put, put_list};
 use crate::manifest::{self, Os};
 use crate::package::ci;
@@ -133,7 +133,11 @@ pub fn import(
 
 /// The base's folder, if it is the top of a git checkout.
 fn checkout(root: &Path, base: &Source) -> Option<PathBuf> {
-    Some(root.join(base.path.as_ref()?)).filter(|folder| folder.join(".git").exists())
+    let folder = root.join(base.path.as_ref()?);
+    // A copied submodule keeps a `.git` file that leads nowhere.
+    let is_top =
+        folder.join(".git").exists() && Enclosing::find(&folder).is_ok_and(|found| found.is_some());
+    is_top.then_some(folder)
 }
 
 /// Whoever applied the patches by hand until now still has them in their checkout.

@@ -594,6 +594,15 @@ fn a_checkouts_ignored_files_are_pointed_out() {
     sandbox.write("up/.gitignore", "/build*\n");
     sandbox.commit("up", "one");
     sandbox.write("up/build/f.o", "object");
+    for (path, text) in [
+        (".git", "gitdir: ../gone\n"),
+        (".gitignore", "*.log\n"),
+        ("a.log", ""),
+    ] {
+        sandbox.write(&format!("copy/{path}"), text);
+    }
+    assert_eq!(sandbox.ok(&["init", "--base", "copy"]).stderr, "");
+    fs_err::remove_dir_all(sandbox.path("patches")).unwrap();
     sandbox
         .ok(&["init", "--base", "up"])
         .says("git ignores, such as build/f.o");
