@@ -305,6 +305,8 @@ impl<'a> Builder<'a> {
 impl Job<'_> {
     /// Covers everything that can change the binaries.
     fn key(&self, tree: TreeId) -> Result<Sha256> {
+        /// Goes up with any fix after which cached binaries cannot be trusted.
+        const GENERATION: u32 = 1;
         // Folders stay placeholders, and a fact of the release counts only where the recipe uses it.
         let facts = self.variables(tree);
         let recipe = serde_json::to_string(self.recipe)?;
@@ -312,7 +314,7 @@ impl Job<'_> {
             .map(|name| recipe.contains(name).then(|| facts.expand(name).ok()));
         let passed = environment::passed(&self.recipe.pass_env);
         let inputs = (
-            env!("CARGO_PKG_VERSION"),
+            (env!("CARGO_PKG_VERSION"), GENERATION),
             tree,
             recipe,
             used,
