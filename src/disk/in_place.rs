@@ -3,6 +3,7 @@
 //! A journal lists the versions of each file that lfpatch wrote, and the originals are kept
 //! beside it. So a later run can tell its own work from a hand edit, and start from the base.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
@@ -12,12 +13,14 @@ use rustc_hash::FxHashMap;
 use walkdir::WalkDir;
 
 use super::journal::{Journal, Touch};
+use super::letter_case::refuse_clashes;
 use super::originals::{Found, backup, read, read_backup};
 use super::state::State;
 use super::{Written, sys, would_overwrite};
 use crate::digest::TreeId;
 use crate::progress::Progress;
-use crate::tree::{File, Tree, id_of, path};
+use crate::tree::path::{self, parents};
+use crate::tree::{File, Tree, id_of};
 use crate::{Error, Result, files};
 
 /// Makes the patched files, a few at a time. Each group is read, patched and written aside in one
@@ -85,6 +88,7 @@ impl<'a> InPlace<'a> {
                 touches.push(Touch::by_id(path.clone(), before, before));
             }
         }
+        refuse_clashes(&state, || neighbourhood(&state.folder, &touches))?;
         let obstacles = obstacles(&state.folder, &touches)?;
         Ok(Self {
             state,
@@ -365,9 +369,17 @@ impl<'a> InPlace<'a> {
     }
 }
 
-/// The folders above `path`, outermost first.
-fn parents(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
-    memchr::memchr_iter(b'/', path).map(|end| &path[..end])
+/// The paths of `touches`, after those of everything in the folders that lead to them.
+fn neighbourhood(folder: &Path, touches: &[Touch]) -> Vec<BString> {
+    let touched = || touches.iter().map(|touch| &touch.path);
+    let folders: BTreeSet<_> = touched().flat_map(|path| parents(path)).collect();
+    let entries = [&b""[..]].into_iter().chain(folders).flat_map(|parent| {
+        // A folder may be yet to come.
+        let entries = std::fs::read_dir(path::on_disk(folder, parent)).into_iter();
+        (entries.flatten().flatten())
+            .map(|entry| path::join(parent, entry.file_name().as_encoded_bytes()))
+    });
+    entries.chain(touched().cloned()).collect()
 }
 
 /// The would-be folders of `touches` that are files or links, through which nothing may be read.

@@ -6,6 +6,7 @@
 mod in_place;
 mod index;
 mod journal;
+mod letter_case;
 mod originals;
 mod out;
 mod scan;

@@ -62,6 +62,11 @@ impl State {
         })
     }
 
+    /// Whether the file system finds a file under its name in capitals.
+    pub fn ignores_case(&self) -> bool {
+        self.path.join(HIDER.to_uppercase()).exists()
+    }
+
     /// An empty subfolder, cleared of what a killed run left there.
     pub fn scratch(&self) -> Result<PathBuf> {
         let scratch = self.path.join("staging");

@@ -11,6 +11,7 @@ use crate::{Result, ResultExt};
 
 /// Creates `path` with the file's content, and returns it open unless it is a link. It gets no
 /// permission that `like`, the file that it will replace, lacks, apart from being executable.
+#[cfg_attr(windows, expect(unused_variables, reason = "files have no modes"))]
 pub fn create(path: &Path, file: &tree::File, like: Option<u32>) -> Result<Option<File>> {
     let create = || -> Result<Option<File>> {
         if file.mode == Mode::Symlink {

@@ -120,9 +120,7 @@ impl Tracked {
                 .iter()
                 .filter(|entry| entry.path.starts_with(&prefix))
             {
-                indexed.extend(
-                    memchr::memchr_iter(b'/', &entry.path).map(|end| entry.path[..end].into()),
-                );
+                indexed.extend(path::parents(&entry.path).map(Into::into));
                 indexed.insert(entry.path.into());
             }
             let tracked = Self {

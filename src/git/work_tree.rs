@@ -10,7 +10,7 @@ use super::pack::Pack;
 use super::{Reader, from_oid, init, to_oid};
 use crate::digest::ObjectId;
 use crate::progress::Progress;
-use crate::tree::{Tree, path};
+use crate::tree::Tree;
 use crate::{Error, Result, ResultExt, disk, files};
 
 const BRANCH: &str = "refs/heads/patches";
@@ -152,6 +152,8 @@ impl WorkTree {
         #[cfg(unix)]
         for entry in index.iter().collect::<Vec<_>>() {
             use std::os::unix::fs::MetadataExt;
+
+            use crate::tree::path;
             let file = fs_err::symlink_metadata(path::on_disk(&self.folder, &entry.path))?;
             index.add(&git2::IndexEntry {
                 ctime: git2::IndexTime::new(file.ctime() as i32, file.ctime_nsec() as u32),

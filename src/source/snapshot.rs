@@ -27,8 +27,11 @@ pub fn save(context: &Context, tree: &Tree, keep: &[&File]) -> Result<()> {
         Index::save_tree(&listing, tree, SystemTime::UNIX_EPOCH)?;
     }
     let folder = context.cache.folder("blobs")?;
-    keep.par_iter().try_for_each(|file| {
-        let path = folder.join(file.blob.id()?.to_string());
+    // Equal files are written once: Windows refuses two renames to one name at a time.
+    let blobs = keep.par_iter().map(|file| Ok((file.blob.id()?, file)));
+    let blobs: FxHashMap<_, _> = blobs.collect::<Result<_>>()?;
+    blobs.par_iter().try_for_each(|(id, file)| {
+        let path = folder.join(id.to_string());
         if path.exists() {
             Ok(())
         } else {

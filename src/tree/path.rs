@@ -17,6 +17,11 @@ pub fn join(folder: &[u8], name: &[u8]) -> BString {
     }
 }
 
+/// The folders above `path`, outermost first.
+pub fn parents(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+    memchr::memchr_iter(b'/', path).map(|end| &path[..end])
+}
+
 /// Where `path` is on disk, for a tree at `root`.
 pub fn on_disk(root: &Path, path: &[u8]) -> PathBuf {
     root.join(path.to_path_lossy())

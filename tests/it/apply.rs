@@ -240,6 +240,40 @@ fn nothing_is_written_through_a_symlink() {
 }
 
 #[test]
+fn names_that_a_file_system_cannot_tell_apart_are_refused() {
+    let rename = "diff --git a/f.c b/F.c\nsimilarity index 100%\nrename from f.c\nrename to F.c\n";
+    let new = |path| diff(path, "", "x\n");
+    // Whether `--out` and `--in-place` are refused. Both folders hold the user's own `Notes/1`.
+    for (patch, clash, refused) in [
+        (new("F.c"), "F.c", [true; 2]),
+        (new("É") + &new("é"), "É and é", [true; 2]),
+        (new("D/1") + &new("d/2"), "D and d", [true; 2]),
+        (new("notes/1"), "Notes and notes", [true; 2]),
+        (rename.into(), "f.c and F.c", [false, true]),
+        (new("Notes/2"), "", [false; 2]),
+    ] {
+        let sandbox = Sandbox::with_empty_set();
+        sandbox.add_patch("1", patch, "");
+        sandbox.ok(&["lock"]);
+        copy_base(&sandbox);
+        for ([option, folder], refused) in TARGETS.into_iter().zip(refused) {
+            sandbox.ok(&["apply", "--unpatched", option, folder]);
+            sandbox.write(&format!("{folder}/Notes/1"), "mine");
+            // This is how such a file system answers.
+            sandbox.write(&format!(".{folder}.lfpatch/.GITIGNORE"), "*\n");
+            let before = sandbox.files(folder);
+            let output = sandbox.run(&["apply", option, folder]);
+            if refused {
+                output.exits(2).says("ignores letter case").says(clash);
+            } else {
+                output.exits(0);
+            }
+            assert_eq!(sandbox.files(folder) == before, refused, "{option} {clash}");
+        }
+    }
+}
+
+#[test]
 fn output_stays_off_the_set_the_base_and_other_peoples_files() {
     let sandbox = Sandbox::with_set();
     sandbox.write("documents/letter", "x");

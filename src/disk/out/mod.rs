@@ -10,6 +10,7 @@ use bstr::BString;
 use rayon::prelude::*;
 
 use super::index::Listing;
+use super::letter_case::refuse_clashes;
 use super::state::{State, state_folder};
 use super::{Index, Record, Written, scan, would_overwrite};
 use crate::progress::Progress;
@@ -55,6 +56,14 @@ pub fn write(tree: &Tree, folder: &Path, force: bool, progress: &dyn Progress) -
     if !force && !known.any && !strays.is_empty() {
         return Err(would_overwrite(folder, "holds files that lfpatch did not write", &strays).hint("choose an empty folder, or use --in-place on a copy of the base; --force writes beside them"));
     }
+    refuse_clashes(&state, || {
+        let wanted = tree.files().into_iter().map(|(path, _)| path);
+        strays
+            .iter()
+            .map(|path| path.as_str().into())
+            .chain(wanted)
+            .collect()
+    })?;
     let mut written = Written {
         strays,
         removed: steps.removals.len(),

@@ -6,6 +6,7 @@ mod cmake;
 mod commands;
 mod package;
 mod recipes;
+#[cfg(unix)]
 mod toolchain;
 
 use std::process::Command;
