@@ -84,11 +84,10 @@ pub fn import(
             let guesses = step.apply_guessing(&mut next, guesses)?.guesses;
             Ok::<_, Error>((strip, step, guesses, next))
         };
-        // At -p1 a new file of such a patch would land one folder too high, with no error. That
-        // level is right only if the patch was made in the folder above the base.
-        let (strip, step, guesses, next) = match item.strip {
-            None if text.is_unprefixed() => attempt(0).or_else(|error| attempt(1).or(Err(error))),
-            _ => attempt(item.level()),
+        let (strip, step, guesses, next) = match (item.strip, item.level()) {
+            // An unprefixed patch may have been made in the folder above the base.
+            (None, 0) => attempt(0).or_else(|error| attempt(1).or(Err(error))),
+            (_, level) => attempt(level),
         }
         .map_err(|error| with_checkout_hint(error, root, &options.base))?;
         tree = next;

@@ -76,8 +76,10 @@ impl Item {
         PatchText::new(self.bytes.clone())
     }
 
+    /// At -p1, a new file of an unprefixed patch would land one folder too high, with no error.
     pub fn level(&self) -> usize {
-        self.strip.unwrap_or(1)
+        self.strip
+            .unwrap_or_else(|| usize::from(!self.text().is_unprefixed()))
     }
 }
 

@@ -483,6 +483,16 @@ fn a_device_is_not_read_as_a_patch() {
 }
 
 #[test]
+fn a_layers_new_file_with_no_prefix_keeps_its_folder() {
+    let sandbox = upstream();
+    let patch = diff("d/new.c", "", "x\n");
+    sandbox.write("in/1.patch", patch.replace(" a/", " ").replace(" b/", " "));
+    sandbox.ok(&["init", "--layer", "in", "--base", "up"]);
+    sandbox.ok(&["apply"]);
+    assert_eq!(sandbox.read("build/tree/d/new.c"), "x\n");
+}
+
+#[test]
 fn import_sees_that_a_patch_has_no_prefix() {
     let new = |name: &str| format!("--- /dev/null\n+++ {name}\n@@ -0,0 +1 @@\n+new\n");
     let sandbox = upstream();
