@@ -141,8 +141,11 @@ unsafe fn walk<const GROUPS: usize, const KEPT: usize, const KEYS_Q8: bool, cons
         }
         turn += 1;
     }
+    // The results will take the queries' place, and a shuffle would not order the two.
+    if !Queries::<GROUPS>::fit_in_registers() {
+        barrier();
+    }
 
-    // The warp meets here, and so is done with its queries.
     let totals = softmax.totals();
     let result = |side: usize| results.add(side_row(side) * stride);
     for tile in 0..2 * KEPT {
