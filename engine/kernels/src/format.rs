@@ -27,6 +27,8 @@ macro_rules! for_format {
     ($format:expr, [$($case:ident),+], |$name:ident| $body:expr) => {
         match $format {
             $($crate::format::Format::$case => {
+                #[cfg(gpu = "sm_90")]
+                $crate::intrinsics::mark_format::<{ $crate::format::Format::$case as u32 }>();
                 let $name = $crate::format::Format::$case;
                 $body
             })+

@@ -92,6 +92,11 @@ pub unsafe fn arrive(counter: *mut u32, last: u32) -> u32 {
     earlier
 }
 
+/// Starts the code for one weight format, which the host cuts off where a launch does not need it.
+pub fn mark_format<const FORMAT: u32>() {
+    unsafe { asm!("// format {};", const FORMAT, options(nomem, nostack)) }
+}
+
 pub fn start_next() {
     unsafe { asm!("griddepcontrol.launch_dependents;") }
 }

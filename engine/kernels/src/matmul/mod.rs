@@ -12,6 +12,7 @@ pub use packed::{CHUNK_COLUMNS, Packed, TILE_COLUMNS};
 pub(crate) use unpack::signed_bytes;
 
 use crate::Ptr;
+use crate::format::Format;
 use crate::intrinsics::{add_to, sigmoid};
 use crate::operand::Operand;
 
@@ -65,6 +66,10 @@ impl MatmulArgs {
             Finish::Add => add_to(part.output(token, row), product),
             Finish::Gate | Finish::Up => self.gated.store(token, row, silu(product) * up()),
         }
+    }
+
+    pub fn formats(&self) -> [Format; PARTS] {
+        self.parts.map(|part| part.weights.format)
     }
 
     /// The part that `block` works on.

@@ -147,7 +147,8 @@ impl<R: Runtime> Device for Gpu<R> {
             let first_row = (turn * rows_at_once) as u64;
             let args = pack::PackArgs { source: Ptr::new(staging), target, format, columns: columns as u32, first_row };
             let grid = [(bytes.len() / row_bytes).div_ceil(TILE), 1, 1];
-            self.runtime.launch(&[Launch::new(pack::PACK, args, grid, pack::THREADS, pack::SHARED_BYTES)])?;
+            let launch = Launch::new(pack::PACK, args, grid, pack::THREADS, pack::SHARED_BYTES);
+            self.runtime.launch(&[launch.only([format])])?;
         }
         Ok(Matrix { id, format, rows, columns })
     }

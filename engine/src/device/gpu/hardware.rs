@@ -7,9 +7,9 @@ use std::ffi::{CStr, CString, OsStr, c_int, c_uint};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use super::Image;
 use super::driver::{CAPTURE_THREAD_LOCAL, Driver, Handle, OUT_OF_MEMORY, STREAM_NON_BLOCKING, Vendor, cuda};
 use super::runtime::{Launch, Properties, Runtime};
+use super::{Image, ptx};
 use crate::{Error, Result};
 
 /// Hopper's shared memory, for a multiprocessor and at most for a block. The driver keeps the difference in each block.
@@ -24,7 +24,8 @@ pub struct Hardware {
     context: Handle,
     stream: Handle,
     modules: Vec<Handle>,
-    functions: HashMap<&'static str, Handle>,
+    /// By symbol and formats.
+    functions: HashMap<(&'static str, u64), Handle>,
     allocations: Vec<u64>,
     /// Where downloads land, and how many floats fit.
     pinned: (*mut f32, usize),
@@ -116,12 +117,12 @@ impl Hardware {
     }
 
     fn function(&mut self, launch: &Launch) -> Result<Handle> {
-        let symbol = launch.kernel.symbol;
-        if let Some(&function) = self.functions.get(symbol) {
+        let key @ (symbol, formats) = (launch.kernel.symbol, launch.formats);
+        if let Some(&function) = self.functions.get(&key) {
             return Ok(function);
         }
         if self.driver.vendor == Vendor::Nvidia {
-            let source = ptx_of(self.image.code, symbol);
+            let source = ptx::module(self.image.code, symbol, formats);
             self.modules.push(output!(self.driver, load_module(source.as_ptr().cast()))?);
         }
         let (name, module) = (CString::new(symbol).expect("symbols are plain"), self.modules[self.modules.len() - 1]);
@@ -130,7 +131,7 @@ impl Hardware {
             let most = BLOCK_SHARED_BYTES as c_int;
             unsafe { self.driver.set_function_attribute(function, cuda::MAX_DYNAMIC_SHARED_BYTES, most) }?;
         }
-        self.functions.insert(symbol, function);
+        self.functions.insert(key, function);
         Ok(function)
     }
 
@@ -178,16 +179,6 @@ impl Hardware {
 fn shared_percent(launches: &[Launch]) -> usize {
     let largest = launches.iter().map(|launch| launch.shared_bytes).max().unwrap_or(0);
     (2 * (largest + SHARED_BYTES - BLOCK_SHARED_BYTES) * 100).div_ceil(SHARED_BYTES).clamp(28, 100)
-}
-
-/// The preamble of `image` and one of its kernels. The driver compiles PTX when it is loaded, which takes seconds for
-/// the whole image and is wasted on the kernels that a model never uses.
-fn ptx_of(image: &[u8], symbol: &str) -> CString {
-    const ENTRY: &str = ".visible .entry ";
-    let mut parts = str::from_utf8(image).expect("PTX is ASCII").split(ENTRY);
-    let preamble = parts.next().unwrap_or_default();
-    let kernel = parts.find(|part| part.strip_prefix(symbol).is_some_and(|rest| rest.starts_with('(')));
-    CString::new([preamble, ENTRY, kernel.expect("the image has every kernel")].concat()).expect("PTX is text")
 }
 
 impl Runtime for Hardware {

@@ -79,7 +79,8 @@ impl Plan<'_> {
         args.warps = warps as u32;
         let kernel = if args.input.rows() <= 8 { narrow::NARROW_8 } else { narrow::NARROW_16 };
         let grid = [args.input.rows().div_ceil(TILE), blocks, 1];
-        self.launches.push(Launch::new(kernel, args, grid, warps * WARP, narrow::shared_bytes(warps)));
+        let launch = Launch::new(kernel, args, grid, warps * WARP, narrow::shared_bytes(warps));
+        self.launches.push(launch.only(args.formats()));
     }
 
     fn wide(&mut self, mut args: MatmulArgs, count: usize) {
@@ -93,6 +94,6 @@ impl Plan<'_> {
         let size = sizes.iter().min_by_key(time).expect("there are sizes");
         let grid = grid(size);
         let shared_bytes = wide::shared_bytes(self.gpu.layout, size.tokens);
-        self.launches.push(Launch::new(size.kernel, args, grid, size.warps * WARP, shared_bytes));
+        self.launches.push(Launch::new(size.kernel, args, grid, size.warps * WARP, shared_bytes).only(args.formats()));
     }
 }

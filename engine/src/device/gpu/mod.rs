@@ -10,6 +10,7 @@ mod hardware;
 mod indexer;
 mod matmul;
 mod plan;
+mod ptx;
 mod runtime;
 
 use std::ffi::OsStr;

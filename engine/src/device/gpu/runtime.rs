@@ -2,7 +2,7 @@
 
 use lf_kernels::{Entry, Kernel, Layout, PARAMETER_BYTES, WARP};
 
-use crate::Result;
+use crate::{Format, Result};
 
 /// What launches are sized by.
 #[derive(Clone, Debug)]
@@ -23,6 +23,8 @@ pub struct Launch {
     pub grid: [usize; 3],
     pub threads: usize,
     pub shared_bytes: usize,
+    /// A bit for each weight format that it may meet.
+    pub formats: u64,
     parameter: Parameter,
 }
 
@@ -33,11 +35,16 @@ impl Launch {
         let mut parameter = Parameter(std::mem::MaybeUninit::zeroed());
         // SAFETY: it fits, and no argument needs more than 16 bytes of alignment.
         unsafe { parameter.0.as_mut_ptr().cast::<A>().write(args) };
-        Self { kernel: kernel.entry, grid, threads, shared_bytes, parameter }
+        Self { kernel: kernel.entry, grid, threads, shared_bytes, formats: u64::MAX, parameter }
     }
 
     pub fn parameter(&self) -> *const u8 {
         self.parameter.0.as_ptr().cast()
+    }
+
+    /// Promises that it meets no other weight formats, which spares a driver compiling for them.
+    pub fn only(self, formats: impl IntoIterator<Item = Format>) -> Self {
+        Self { formats: formats.into_iter().fold(0, |bits, format| bits | 1 << format as u32), ..self }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use lf_engine::Format;
 use lf_engine::device::gpu::{IMAGES, Image, Layout};
 
 use super::compiled::{Kernel, check};
@@ -59,6 +60,14 @@ fn the_indexer_uses_the_matrix_units() {
 #[test]
 fn a_barrier_is_never_copied() {
     check(KERNELS.iter().filter(|kernel| kernel.is_barrier_probe()), |kernel| [kernel.has_exactly(1, "bar")]);
+}
+
+#[test]
+fn the_code_of_each_weight_format_is_marked() {
+    check(KERNELS.iter().filter(|kernel| kernel.is_under("narrow") || kernel.is_under("wide")), |kernel| {
+        let marks = [Format::F16, Format::Q4K, Format::Mxfp4].map(|format| format!("// format {}", format as u32));
+        marks.map(|mark| (!kernel.instructions.contains(&mark)).then(|| format!("has no `{mark}`")))
+    });
 }
 
 #[test]
