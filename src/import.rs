@@ -84,9 +84,9 @@ pub fn import(
             let guesses = step.apply_guessing(&mut next, guesses)?.guesses;
             Ok::<_, Error>((strip, step, guesses, next))
         };
-        let (strip, step, guesses, next) = match (item.strip, item.level()) {
+        let (strip, step, guesses, next) = match (item.listed, item.strip) {
             // An unprefixed patch may have been made in the folder above the base.
-            (None, 0) => attempt(0).or_else(|error| attempt(1).or(Err(error))),
+            (false, 0) => attempt(0).or_else(|error| attempt(1).or(Err(error))),
             (_, level) => attempt(level),
         }
         .map_err(|error| with_checkout_hint(error, root, &options.base))?;

@@ -46,8 +46,9 @@ pub struct Item {
     /// From the folder of the patches.
     pub file: String,
     pub bytes: Vec<u8>,
-    /// `None` where no list says or implies it, as in a folder or a mailbox.
-    pub strip: Option<usize>,
+    pub strip: usize,
+    /// Whether a list says or implies `strip`. A folder or a mailbox does not.
+    pub listed: bool,
     pub as_quilt: Vec<String>,
     /// Its entry and version, if the series is an lfpatch set.
     pub declared: Option<(Patch, Option<String>)>,
@@ -62,11 +63,14 @@ fn join(folder: &str, name: &str) -> String {
 }
 
 impl Item {
-    fn new(file: String, bytes: Vec<u8>) -> Self {
+    fn new(file: String, bytes: Vec<u8>, strip: Option<usize>) -> Self {
+        // At -p1, a new file of an unprefixed patch would land one folder too high, with no error.
+        let by_content = || usize::from(!PatchText::new(bytes.clone()).is_unprefixed());
         Self {
             file,
+            strip: strip.unwrap_or_else(by_content),
+            listed: strip.is_some(),
             bytes,
-            strip: None,
             as_quilt: Vec::new(),
             declared: None,
         }
@@ -74,12 +78,6 @@ impl Item {
 
     pub fn text(&self) -> PatchText {
         PatchText::new(self.bytes.clone())
-    }
-
-    /// At -p1, a new file of an unprefixed patch would land one folder too high, with no error.
-    pub fn level(&self) -> usize {
-        self.strip
-            .unwrap_or_else(|| usize::from(!self.text().is_unprefixed()))
     }
 }
 
@@ -149,7 +147,7 @@ impl Series {
         } else if starts_mail(bytes.trim_ascii_start()) {
             mailbox(bytes.trim_ascii_start())
         } else if is_patch_name(name) || bytes.contains_str("\n@@ -") {
-            vec![Item::new(name.into(), bytes.into())]
+            vec![Item::new(name.into(), bytes.into(), None)]
         } else {
             list(shelf, folder, utf8(bytes)?)?
         };
@@ -165,7 +163,7 @@ impl Series {
             format!(
                 "{} {} {}\n",
                 item.text().digest(),
-                item.level(),
+                item.strip,
                 item.as_quilt.join("\0")
             )
         };
@@ -199,13 +197,10 @@ fn list(shelf: &Shelf, folder: &str, text: &str) -> Result<Vec<Item>> {
             .split_whitespace()
             .take_while(|word| !word.starts_with('#'));
         let Some(file) = words.next() else { continue };
-        let mut item = Item::new(
-            file.into(),
-            shelf
-                .require(&join(folder, file))
-                .context(|| format!("line {number}"))?,
-        );
-        item.strip = Some(1);
+        let bytes = shelf
+            .require(&join(folder, file))
+            .context(|| format!("line {number}"))?;
+        let mut item = Item::new(file.into(), bytes, Some(1));
         while let Some(option) = words.next() {
             let level = option.strip_prefix("-p").and_then(|level| {
                 if level.is_empty() {
@@ -221,11 +216,11 @@ fn list(shelf: &Shelf, folder: &str, text: &str) -> Result<Vec<Item>> {
                     level.parse().ok()
                 }
             });
-            item.strip = Some(level.ok_or_else(|| {
+            item.strip = level.ok_or_else(|| {
                 Error::invalid(format!(
                     "line {number}: `{option}` is not supported; the only option is -pN"
                 ))
-            })?);
+            })?;
         }
         items.push(item);
     }
@@ -249,10 +244,8 @@ fn numbered(shelf: &Shelf, folder: &str) -> Result<Vec<Item>> {
     names
         .into_iter()
         .map(|name| {
-            Ok(Item::new(
-                name.clone(),
-                shelf.require(&join(folder, &name))?,
-            ))
+            let bytes = shelf.require(&join(folder, &name))?;
+            Ok(Item::new(name, bytes, None))
         })
         .collect()
 }
@@ -279,7 +272,7 @@ fn mailbox(bytes: &[u8]) -> Vec<Item> {
     });
     let item = |(number, mail): (usize, Vec<u8>)| {
         let subject = Header::parse(&mail).subject.unwrap_or_default();
-        Item::new(format!("{number:04}-{}.patch", slug(&subject)), mail)
+        Item::new(format!("{number:04}-{}.patch", slug(&subject)), mail, None)
     };
     (1..).zip(mails).map(item).collect()
 }
@@ -301,7 +294,7 @@ fn release_json(shelf: &Shelf, folder: &str, bytes: &[u8]) -> Result<Series> {
                 "the SHA-256 of {file} is {found}, and it states {stated}"
             )));
         }
-        Ok(Item::new(file, bytes))
+        Ok(Item::new(file, bytes, None))
     };
     let items = published
         .patches
@@ -353,15 +346,11 @@ fn of_manifest(shelf: &Shelf, source: &Source, folder: &str, file: &TomlFile) ->
             .filter(is_selected)
             .map(Into::into)
             .collect();
-        let item = Item::new(
-            variant.file.clone(),
-            shelf.require(&join(folder, &variant.file))?,
-        );
+        let bytes = shelf.require(&join(folder, &variant.file))?;
         Ok(Item {
-            strip: Some(variant.strip),
             as_quilt: variant.as_quilt.clone(),
             declared: Some((patch, variant.version.clone())),
-            ..item
+            ..Item::new(variant.file.clone(), bytes, Some(variant.strip))
         })
     };
     selection.patches.iter().map(item).collect()

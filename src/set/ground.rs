@@ -113,7 +113,7 @@ impl Set {
                 Step::new(
                     format!("{} of layer {number}", item.file),
                     item.text(),
-                    item.level(),
+                    item.strip,
                     item.as_quilt.clone(),
                 )
             };
