@@ -67,6 +67,13 @@ impl State {
         self.path.join(HIDER.to_uppercase()).exists()
     }
 
+    /// Whether the file system finds `é` under the name of an `e` and its accent.
+    pub fn ignores_normalization(&self) -> bool {
+        // It is there from an earlier run, or else nothing can be written here anyway.
+        let _ = std::fs::File::create_new(self.path.join("\u{e9}"));
+        self.path.join("e\u{301}").exists()
+    }
+
     /// An empty subfolder, cleared of what a killed run left there.
     pub fn scratch(&self) -> Result<PathBuf> {
         let scratch = self.path.join("staging");

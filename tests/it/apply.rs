@@ -243,14 +243,20 @@ fn nothing_is_written_through_a_symlink() {
 fn names_that_a_file_system_cannot_tell_apart_are_refused() {
     let rename = "diff --git a/f.c b/F.c\nsimilarity index 100%\nrename from f.c\nrename to F.c\n";
     let new = |path| diff(path, "", "x\n");
+    // What a file system ignores, and the name that it therefore finds in the state folder.
+    let case = ("ignores letter case", ".GITIGNORE");
+    let form = ("ignores Unicode normalization", "e\u{301}");
+    let spellings = new("e\u{301}") + &new("\u{e9}");
     // Whether `--out` and `--in-place` are refused. Both folders hold the user's own `Notes/1`.
-    for (patch, clash, refused) in [
-        (new("F.c"), "F.c", [true; 2]),
-        (new("É") + &new("é"), "É and é", [true; 2]),
-        (new("D/1") + &new("d/2"), "D and d", [true; 2]),
-        (new("notes/1"), "Notes and notes", [true; 2]),
-        (rename.into(), "f.c and F.c", [false, true]),
-        (new("Notes/2"), "", [false; 2]),
+    for ((ignores, alias), patch, clash, refused) in [
+        (case, new("F.c"), "F.c", [true; 2]),
+        (case, new("É") + &new("é"), "É and é", [true; 2]),
+        (case, new("D/1") + &new("d/2"), "D and d", [true; 2]),
+        (case, new("notes/1"), "Notes and notes", [true; 2]),
+        (case, rename.into(), "f.c and F.c", [false, true]),
+        (case, new("Notes/2") + &spellings, "", [false; 2]),
+        (form, spellings.clone(), "e\u{301} and \u{e9}", [true; 2]),
+        (form, new("F.c"), "", [false; 2]),
     ] {
         let sandbox = Sandbox::with_empty_set();
         sandbox.add_patch("1", patch, "");
@@ -259,12 +265,11 @@ fn names_that_a_file_system_cannot_tell_apart_are_refused() {
         for ([option, folder], refused) in TARGETS.into_iter().zip(refused) {
             sandbox.ok(&["apply", "--unpatched", option, folder]);
             sandbox.write(&format!("{folder}/Notes/1"), "mine");
-            // This is how such a file system answers.
-            sandbox.write(&format!(".{folder}.lfpatch/.GITIGNORE"), "*\n");
+            sandbox.write(&format!(".{folder}.lfpatch/{alias}"), "*\n");
             let before = sandbox.files(folder);
             let output = sandbox.run(&["apply", option, folder]);
             if refused {
-                output.exits(2).says("ignores letter case").says(clash);
+                output.exits(2).says(ignores).says(clash);
             } else {
                 output.exits(0);
             }
