@@ -179,7 +179,7 @@ impl Test {
             .chain(vec![tokens.len(); repetitions])
         {
             for slot in 0..self.n_parallel {
-                let kept = model.truncate(slot, model.reusable(slot, &past));
+                let kept = model.keep(slot, &past);
                 model.feed(slot, &past[kept..])?;
             }
             let start = Instant::now();

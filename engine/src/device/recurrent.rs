@@ -48,6 +48,11 @@ impl StateShape {
         self.planes + TAPS - 2
     }
 
+    /// The floats of a value head's planes.
+    pub fn head_floats(self) -> usize {
+        self.planes * self.head_size * self.head_size
+    }
+
     /// What a span at `position` reads of a head's ring of `floats`: one plane, and whatever follows the planes.
     pub(super) fn needed(self, position: usize, floats: usize) -> [Range<usize>; 2] {
         let (plane, area) = (position % self.planes, self.head_size * self.head_size);

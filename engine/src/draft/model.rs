@@ -43,7 +43,7 @@ impl ModelDrafter {
         let known = &tokens[..tokens.len() - 1];
         let kept = match std::mem::take(&mut self.fresh[slot]) {
             true => self.model.resume(slot, known),
-            false => self.model.truncate(slot, self.model.reusable(slot, known)),
+            false => self.model.keep(slot, known),
         };
         if Model::check_tokens(self.model.config().vocabulary, &tokens[kept..]).is_err() {
             return Ok(false);

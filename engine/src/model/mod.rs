@@ -105,8 +105,12 @@ impl Model {
         self.tokens(slot).len()
     }
 
-    /// Cuts `slot` to what it can keep of a new `prompt`, and returns how much that is. Batches that keep to
-    /// [`Model::stride`] then save checkpoints in the rest.
+    /// Cuts `slot` to what it can keep of `tokens`, and returns how much that is.
+    pub fn keep(&mut self, slot: usize, tokens: &[Token]) -> usize {
+        self.truncate(slot, self.sequences[slot].shared(tokens))
+    }
+
+    /// The same for a new `prompt`. Batches that keep to [`Model::stride`] then save checkpoints in the rest.
     pub fn resume(&mut self, slot: usize, prompt: &[Token]) -> usize {
         self.sequences[slot].resume(prompt, self.checkpoints.len());
         self.tokens(slot).len()

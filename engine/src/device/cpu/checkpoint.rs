@@ -5,14 +5,10 @@ use super::delta::Rings;
 use crate::device::{Checkpoint, StateShape, Transfer};
 
 impl Rings {
-    pub(super) fn head_floats(&self, shape: StateShape) -> usize {
-        self.planes.len() / (shape.slots * shape.value_heads)
-    }
-
     /// The history of `slot`, and its heads' planes.
     fn of_slot(&mut self, shape: StateShape, slot: usize) -> (&mut [f32], impl Iterator<Item = &mut [f32]>) {
-        let (inputs, floats) = (shape.history() * shape.channels(), self.head_floats(shape));
-        let heads = self.planes.chunks_mut(floats).skip(slot * shape.value_heads).take(shape.value_heads);
+        let (inputs, floats) = (shape.history() * shape.channels(), self.planes.len() / shape.slots);
+        let heads = self.planes[slot * floats..][..floats].chunks_mut(floats / shape.value_heads);
         (&mut self.history[slot * inputs..][..inputs], heads)
     }
 }

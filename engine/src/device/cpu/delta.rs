@@ -42,7 +42,7 @@ impl Memory {
         let mut rings = take(&mut self.states[op.state.id]);
         self.write_operand(op.output, |memory, output| {
             let output = Grid::new(output, op.output.width);
-            let ring = shape.planes * shape.head_size * shape.head_size;
+            let ring = shape.head_floats();
             let histories = rings.history.par_chunks_mut(shape.history() * shape.channels());
             let slots = histories.zip(rings.planes.par_chunks_mut(shape.value_heads * ring));
             slots.enumerate().for_each(|(slot, (history, planes))| {

@@ -152,17 +152,16 @@ impl Device for Cpu {
         check_state(shape)?;
         let rings = delta::Rings {
             history: self.zeros(shape.slots * shape.history(), shape.channels())?,
-            planes: self.zeros(shape.slots * shape.planes, shape.value_width() * shape.head_size)?,
+            planes: self.zeros(shape.slots * shape.value_heads, shape.head_floats())?,
         };
         Ok(State { id: push(&mut self.memory.states, rings), shape })
     }
 
     fn checkpoint(&mut self, state: State) -> Result<Checkpoint> {
         let shape = state.shape;
-        let head_floats = self.memory.states[state.id].head_floats(shape);
         let saved = delta::Rings {
             history: self.zeros(shape.slots * shape.history(), shape.channels())?,
-            planes: self.zeros(shape.slots * shape.value_heads, shape.needed_floats(head_floats))?,
+            planes: self.zeros(shape.slots * shape.value_heads, shape.needed_floats(shape.head_floats()))?,
         };
         Ok(Checkpoint { id: push(&mut self.memory.states, saved), state })
     }

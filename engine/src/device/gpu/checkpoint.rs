@@ -2,23 +2,18 @@
 
 use lf_kernels::{Ptr, rows};
 
-use super::delta::ring_bytes;
+use super::delta::head_floats;
 use super::runtime::Launch;
 use crate::device::{Checkpoint, StateShape, Transfer};
 
-/// The floats of a head in the rings, and in a checkpoint.
-fn head_floats(shape: StateShape) -> [usize; 2] {
-    let floats = ring_bytes(shape) / shape.value_heads / size_of::<f32>();
-    [floats, shape.needed_floats(floats)]
-}
-
 pub fn slot_bytes(shape: StateShape) -> usize {
-    shape.value_heads * head_floats(shape)[1] * size_of::<f32>()
+    shape.value_heads * shape.needed_floats(head_floats(shape)) * size_of::<f32>()
 }
 
 pub fn launches(checkpoint: Checkpoint, slot: usize, position: usize, transfer: Transfer) -> [Launch; 2] {
     let shape = checkpoint.state.shape;
-    let [ring_floats, saved_floats] = head_floats(shape);
+    let ring_floats = head_floats(shape);
+    let saved_floats = shape.needed_floats(ring_floats);
     let side = |id: usize, floats: usize, first: usize| {
         (Ptr::new(id as u64).skip(slot * shape.value_heads * floats + first), floats as u64)
     };

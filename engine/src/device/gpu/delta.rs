@@ -14,8 +14,12 @@ pub fn slot_bytes(shape: StateShape) -> usize {
     ring_bytes(shape) + shape.value_heads * size_of::<u32>()
 }
 
-pub fn ring_bytes(shape: StateShape) -> usize {
-    shape.value_heads * Rings::head_floats(shape.planes, shape.history(), shape.head_size) * size_of::<f32>()
+fn ring_bytes(shape: StateShape) -> usize {
+    shape.value_heads * head_floats(shape) * size_of::<f32>()
+}
+
+pub fn head_floats(shape: StateShape) -> usize {
+    Rings::head_floats(shape.planes, shape.history(), shape.head_size)
 }
 
 impl Plan<'_> {
