@@ -6,6 +6,7 @@ use bstr::ByteSlice;
 use memchr::memmem;
 
 use super::hunk::{Hunk, Sides};
+use super::write::CONTEXT;
 
 /// The start of a line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,7 +25,9 @@ pub enum Refusal {
         found: Spot,
         heading: Spot,
     },
-    /// It only inserts, with no context, and its line number is for another version of the file.
+    /// The only match is in another function, and the one that the hunk names is gone.
+    OtherFunction(Spot),
+    /// It has no context, and needs its line number, which is for another version of the file.
     Unanchored,
 }
 
@@ -54,8 +57,12 @@ impl<'a> Trail<'a> {
             .update(|bytes| bytes + file.len() as u64);
     }
 
+    pub fn is_spent(&self) -> bool {
+        self.searched_bytes.get() > MAX_SEARCHED_BYTES
+    }
+
     pub fn check_effort(&self, path: &[u8]) -> crate::Result<()> {
-        if self.searched_bytes.get() <= MAX_SEARCHED_BYTES {
+        if !self.is_spent() {
             return Ok(());
         }
         Err(crate::Error::invalid(format!(
@@ -87,6 +94,7 @@ impl Search<'_, '_> {
     pub fn run(&self) -> Result<Spot, Refusal> {
         match self.at_expected() {
             found if self.sides.old.is_empty() => self.insertion(found.ok_or(Refusal::NoMatch)?),
+            Some(_) if self.lacks_anchor() => self.weigh_candidates(),
             // Nothing can be nearer or better named, so the rest of the file need not be read.
             Some(spot)
                 if self.heading.is_empty()
@@ -118,6 +126,11 @@ impl Search<'_, '_> {
         holds.then_some(spot).ok_or(Refusal::Unanchored)
     }
 
+    /// A lone `}` or blank line is often at the expected line by chance.
+    fn lacks_anchor(&self) -> bool {
+        self.hunk.leading + self.hunk.trailing == 0 && (self.is_original)() == Some(false)
+    }
+
     fn weigh_candidates(&self) -> Result<Spot, Refusal> {
         self.trail.count_pass(self.file);
         let mut candidates = self.matches(&self.sides.old);
@@ -143,13 +156,16 @@ impl Search<'_, '_> {
             candidates = named;
         }
         if let Some(spot) = candidates.iter().find(|spot| spot.line == self.expected) {
-            return Ok(*spot);
+            let holds = candidates.len() == 1 || !self.lacks_anchor();
+            return holds.then_some(*spot).ok_or(Refusal::Unanchored);
         }
         match candidates[..] {
             [] => Err(Refusal::NoMatch),
-            [found] => self.heading_elsewhere(found).map_or(Ok(found), |heading| {
-                Err(Refusal::Elsewhere { found, heading })
-            }),
+            [found] => match self.heading_elsewhere(found) {
+                Some(heading) => Err(Refusal::Elsewhere { found, heading }),
+                None if self.is_in_other_function(found) => Err(Refusal::OtherFunction(found)),
+                None => Ok(found),
+            },
             _ => Err(Refusal::Ambiguous(candidates)),
         }
     }
@@ -169,8 +185,13 @@ impl Search<'_, '_> {
 
     pub fn tied_to_end(&self) -> bool {
         let unterminated = |side: &[u8]| side.last().is_some_and(|last| *last != b'\n');
-        // `git diff -W` also gives uneven context. In the original file, line numbers need no help.
-        (self.hunk.trailing < self.hunk.leading && (self.is_original)() != Some(true))
+        // `git diff -W` also gives uneven context: whole functions, and never less than the usual
+        // lines after a change. In the original file, line numbers need no help.
+        let spans_function =
+            || self.hunk.trailing >= CONTEXT && self.sides.old.lines().any(is_heading);
+        (self.hunk.trailing < self.hunk.leading
+            && !spans_function()
+            && (self.is_original)() != Some(true))
             || unterminated(&self.sides.old)
             || unterminated(&self.sides.new)
     }
@@ -243,6 +264,14 @@ impl Search<'_, '_> {
         })
     }
 
+    /// Whether the hunk names one function, and `found` lies inside one of another name.
+    fn is_in_other_function(&self, found: Spot) -> bool {
+        let above = heading_above(self.file, found.byte).and_then(function_name);
+        let names = function_name(self.heading).zip(above);
+        names.is_some_and(|(named, above)| named != above)
+            && !self.sides.old.lines().any(is_heading)
+    }
+
     /// Whether the `@@` line names `line`. GNU diff cuts a heading at 40 bytes and git at 80,
     /// or just short of it; at any other length `q4` does not name `q40`.
     fn is_named(&self, line: Option<&[u8]>) -> bool {
@@ -282,6 +311,16 @@ pub fn seek(file: &[u8], from: Spot, line: usize) -> Option<Spot> {
 pub fn is_heading(line: &[u8]) -> bool {
     line.first()
         .is_some_and(|first| first.is_ascii_alphabetic() || matches!(first, b'_' | b'$'))
+}
+
+/// The word before a heading's first parenthesis.
+fn function_name(heading: &[u8]) -> Option<&[u8]> {
+    let (before, _) = heading.split_once_str("(")?;
+    before
+        .trim_ascii_end()
+        .rsplit(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_')
+        .next()
+        .filter(|name| !name.is_empty())
 }
 
 fn is_label(line: &[u8]) -> bool {

@@ -13,7 +13,7 @@ use crate::Result;
 use crate::digest::{Digest, ObjectId};
 use crate::tree::{Change, File, Mode, Tree, path};
 
-const CONTEXT: usize = 3;
+pub(super) const CONTEXT: usize = 3;
 /// The longest heading that git writes.
 const HEADING_BYTES: usize = 80;
 
@@ -108,7 +108,7 @@ fn section(out: &mut Vec<u8>, (old_path, old): Side<'_>, (new_path, new): Side<'
     Ok(())
 }
 
-fn hunks(out: &mut Vec<u8>, old: &[u8], new: &[u8]) -> Result<()> {
+pub(super) fn hunks(out: &mut Vec<u8>, old: &[u8], new: &[u8]) -> Result<()> {
     let [old, new] = [old, new].map(|text| text.lines_with_terminator().collect::<Vec<_>>());
     let (mut heading, mut searched): (&[u8], _) = (b"", 0);
     // How many lines the hunks so far have added.

@@ -338,6 +338,12 @@ fn a_heading_decides_between_twin_functions() {
         &patch,
         "another heading",
     );
+    // The named function is gone. Other parameters would not make it another one.
+    let moved = |text: String| format!("\n{text}");
+    let other = moved(function("q8", "old"));
+    refuses(&[("f", &other)], &patch, "another function");
+    let [old, new] = ["old", "new"].map(|step| moved(function("q4", step).replace("()", "(n)")));
+    gives(&[("f", &old)], &patch, &[("f", &new)]);
 }
 
 /// What git writes, with `options`, for a change of the file `name`.
@@ -375,6 +381,33 @@ fn an_insertion_with_no_context_needs_its_own_file() {
     let plain = "--- a/f\n+++ b/f\n@@ -5,0 +6 @@ int b() {\n+ z;\n";
     gives(&[("f", old)], plain, &[("f", &new)]);
     refuses(&[("f", &format!("\n\n\n{old}"))], plain, "has no context");
+}
+
+#[test]
+fn a_line_number_alone_does_not_choose_in_another_file() {
+    let old = "int a() {\n x;\n\n y;\n\n z;\n}\n";
+    let patch = git_diff("f", old, &old.replace("y;\n\n", "y;\n w;\n"), &["-U0"]);
+    // The first blank line now has the second one's number.
+    let moved = format!("// 1\n// 2\n{old}");
+    refuses(&[("f", &moved)], &patch, "has no context");
+    let (sole, result) = (
+        "int a() {\n x;\n v;\n y;\n\n}\n",
+        "int a() {\n x;\n v;\n y;\n w;\n}\n",
+    );
+    gives(&[("f", sole)], &patch, &[("f", result)]);
+}
+
+#[test]
+fn a_whole_function_is_not_tied_to_the_end_of_the_file() {
+    let body = numbered(12).replace("line", " line");
+    let old = format!("int z;\nint a() {{\n{body}}}\nint b() {{\n}}\n");
+    let new = old.replace("line 11", "eleven");
+    let moved = |text| format!("// more\n{text}// more\n");
+    let patch = git_diff("f", &old, &new, &["-W"]);
+    gives(&[("f", &moved(&old))], &patch, &[("f", &moved(&new))]);
+    // Here the file's end did cut the context short.
+    let patch = git_diff("f", &old, &old.replace("b() {\n", "b() {\n x;\n"), &["-W"]);
+    refuses(&[("f", &moved(&old))], &patch, "end of the file");
 }
 
 #[test]
