@@ -1,6 +1,7 @@
 //! Unified diffs: reading them, placing their hunks, and writing them.
 
 mod apply;
+pub mod astray;
 mod binary;
 mod explain;
 pub mod header;

@@ -3,6 +3,7 @@
 use bstr::BString;
 use rustc_hash::FxHashMap;
 
+use crate::patch::astray;
 use crate::patch::write::is_binary;
 use crate::tree::{File, Mode, Tree};
 use crate::{Result, git, rename};
@@ -14,7 +15,7 @@ pub struct Merged {
     /// With markers, if there are conflicts.
     pub tree: Tree,
     /// Each path, and what kind of conflict it has.
-    pub conflicts: Vec<(BString, &'static str)>,
+    pub conflicts: Vec<(BString, String)>,
 }
 
 /// Does to `onto` what turned `before` into `after`. `label` names the patch in conflict markers.
@@ -62,7 +63,7 @@ pub fn merge(
         if tree.update([(&path, file)]).is_err() {
             conflicts.push((
                 path,
-                "upstream has a file where the patch needs a folder, or the reverse",
+                "upstream has a file where the patch needs a folder, or the reverse".into(),
             ));
         }
     }
@@ -79,7 +80,7 @@ fn merge_file(
     ours: Option<&File>,
     theirs: Option<&File>,
     label: &str,
-) -> Result<(Option<File>, Option<&'static str>)> {
+) -> Result<(Option<File>, Option<String>)> {
     if same(ancestor, ours)? || same(ours, theirs)? {
         return Ok((theirs.cloned(), None));
     }
@@ -116,15 +117,19 @@ fn merge_file(
     {
         return Ok((
             ours.cloned(),
-            Some("both changed a binary file or link; upstream's is in place"),
+            Some("both changed a binary file or link; upstream's is in place".into()),
         ));
     }
     if both {
-        let (text, clean) = git::merge_text([&old, &upstream, &patched], ["upstream", label])?;
-        return Ok((
-            Some(File::new(mode, text)),
-            (!clean).then_some("both changed the same lines"),
-        ));
+        let versions = [&*old, &*upstream, &*patched];
+        let (text, clean) = git::merge_text(versions, ["upstream", label])?;
+        let conflict = match clean {
+            true => astray::passed_over(versions, &text)?.map(|line| {
+                format!("the patch fits at line {}, but the merge put that change in similar code elsewhere; move it if that is wrong", line + 1)
+            }),
+            false => Some("both changed the same lines".into()),
+        };
+        return Ok((Some(File::new(mode, text)), conflict));
     }
     // Markers round the whole file make sure that someone decides whether it stays.
     let line_end = |text: &[u8]| {
@@ -150,5 +155,5 @@ fn merge_file(
     } else {
         "the patch deletes it, and upstream changed it"
     };
-    Ok((Some(File::new(mode, text)), Some(kind)))
+    Ok((Some(File::new(mode, text)), Some(kind.into())))
 }

@@ -570,3 +570,31 @@ fn an_unrelated_upstream_change_never_reports_a_loss() {
     let report = sandbox.ok(&["rebase", "--onto", "next", "--dry-run"]);
     assert_eq!(report.stdout.matches("merged").count(), 30, "{report}");
 }
+
+#[test]
+fn a_merge_that_takes_a_copy_of_a_function_for_the_original_stops() {
+    let function = |name: &str, fifth: &str| {
+        let body = with_line(&numbered(9), "line 5", fifth).replace('\n', "\n ");
+        format!("void {name}() {{\n {body}}}\n")
+    };
+    let sandbox = Sandbox::with_empty_set();
+    let old = function("q4", "line 5");
+    sandbox.write("base/g.c", &old);
+    sandbox.add_patch("1", diff("g.c", &old, &function("q4", "five")), "");
+    sandbox.ok(&["lock"]);
+    copy_base(&sandbox);
+    // Upstream changes q4 and keeps its old text as q8, which a diff takes for the rest of q4.
+    let changed = |text: &str| text.replace("line 1", "one");
+    let copy = function("q8", "line 5");
+    sandbox.write("next/g.c", changed(&old) + &copy);
+    sandbox
+        .run(&["rebase", "--onto", "next"])
+        .exits(3)
+        .says("g.c: the patch fits at line 6,");
+
+    let mended = changed(&function("q4", "five")) + &copy;
+    sandbox.write(&format!("{TREE}/g.c"), &mended);
+    sandbox.ok(&["rebase", "--continue"]);
+    sandbox.ok(&["apply"]);
+    assert_eq!(sandbox.read("build/tree/g.c"), mended);
+}
