@@ -205,7 +205,8 @@ fn candidates<'a>(
                 "patch {} ({}) changed in the set after the work tree was made",
                 entry.id, entry.file
             ))
-            .hint("--force replaces it with the work tree's commit"));
+            .hint("--force replaces it with the work tree's commit")
+            .hint("to keep both, as after `lfpatch rebase`: move the work tree away, run `lfpatch edit`, and fetch and cherry-pick your commits from the old one"));
         }
     }
     let mut candidates: Vec<Candidate<'a>> = Vec::new();

@@ -420,7 +420,7 @@ fn missing(section: &Section, source: &BString, target_exists: bool) -> Error {
     match section.action {
         Action::Delete => Error::patch(format!("{source}: the file to delete does not exist; the patch may be already applied")),
         Action::Rename if target_exists => Error::patch(format!("{source}: its rename to {} is already applied", section.path)),
-        _ => Error::patch(format!("{source}: no such file in the tree")).hint("check the base, and the patch's `strip` (-p) level; `lfpatch rebase` follows upstream's renames"),
+        _ => Error::patch(format!("{source}: no such file in the tree")).hint("check the base, and the patch's `strip` (-p) level; `lfpatch rebase` follows upstream's renames, and `lfpatch check` names a left-out patch that makes the file"),
     }
 }
 
