@@ -26,9 +26,9 @@ pub fn refusal(search: &Search<'_, '_>, refusal: &Refusal, label: &str) -> Error
         Refusal::Elsewhere { found, heading } => Error::patch(format!("{label} matches only under another heading than the one it names"))
             .with_detail(format!("it names `{}`, at line {}\nit matches at {}", search.heading.as_bstr(), heading.line + 1, place(search, *found)))
             .hint("if that place is right, put its line number in the hunk's @@ line; `import --as-quilt` takes it"),
-        Refusal::OtherFunction(found) => Error::patch(format!("{label} matches only in another function than the one it names"))
+        Refusal::OtherFunction(found) => Error::patch(format!("{label} matches only in another function or type than the one it names"))
             .with_detail(format!("it names `{}`, which is gone\nit matches at {}", search.heading.as_bstr(), place(search, *found)))
-            .hint("if the function was only renamed, put its new first line in the hunk's @@ line; `import --as-quilt` takes it"),
+            .hint("if it was only renamed, put its new first line in the hunk's @@ line; `import --as-quilt` takes it"),
         Refusal::Unanchored => Error::patch(format!("{label} has no context, and its line number is for another version of the file"))
             .hint("make the patch again with context (without -U0); `import --as-quilt` goes by the line number"),
         Refusal::NoMatch => no_match(search, label),

@@ -152,8 +152,16 @@ impl Search<'_, '_> {
         if let Some(spot) = nearer.or_else(in_named_function) {
             return Err(Refusal::AlreadyApplied(spot));
         }
-        if !named.is_empty() {
-            candidates = named;
+        // A function whose parameters changed has lost its heading, but not its name.
+        let name = defined_name(self.heading);
+        let namesakes = || {
+            self.under(&candidates, |above| {
+                name.is_some() && above.and_then(defined_name) == name
+            })
+        };
+        let kept = if named.is_empty() { namesakes() } else { named };
+        if !kept.is_empty() {
+            candidates = kept;
         }
         if let Some(spot) = candidates.iter().find(|spot| spot.line == self.expected) {
             let holds = candidates.len() == 1 || !self.lacks_anchor();
@@ -232,15 +240,17 @@ impl Search<'_, '_> {
             .is_some_and(|old| old.line < new_lines.line + self.hunk.new_count)
     }
 
-    /// Those of `spots`, which are in order, that have the named heading.
     fn under_heading(&self, spots: &[Spot]) -> Vec<Spot> {
+        self.under(spots, |above| {
+            !self.heading.is_empty() && self.is_named(above)
+        })
+    }
+
+    /// Those of `spots`, which are in order, whose heading is `wanted`.
+    fn under(&self, spots: &[Spot], wanted: impl Fn(Option<&[u8]>) -> bool) -> Vec<Spot> {
         let trail = Trail::default();
-        let has_it = |spot: &Spot| self.is_named(trail.heading_above(self.file, spot.byte));
-        spots
-            .iter()
-            .copied()
-            .filter(|spot| !self.heading.is_empty() && has_it(spot))
-            .collect()
+        let has_it = |spot: &Spot| wanted(trail.heading_above(self.file, spot.byte));
+        spots.iter().copied().filter(has_it).collect()
     }
 
     /// Where the named heading stands, if that is neither above `found` nor inside it.
@@ -264,10 +274,10 @@ impl Search<'_, '_> {
         })
     }
 
-    /// Whether the hunk names one function, and `found` lies inside one of another name.
+    /// Whether the hunk names one function or type, and `found` lies inside one of another name.
     fn is_in_other_function(&self, found: Spot) -> bool {
-        let above = heading_above(self.file, found.byte).and_then(function_name);
-        let names = function_name(self.heading).zip(above);
+        let above = heading_above(self.file, found.byte).and_then(defined_name);
+        let names = defined_name(self.heading).zip(above);
         names.is_some_and(|(named, above)| named != above)
             && !self.sides.old.lines().any(is_heading)
     }
@@ -313,9 +323,11 @@ pub fn is_heading(line: &[u8]) -> bool {
         .is_some_and(|first| first.is_ascii_alphabetic() || matches!(first, b'_' | b'$'))
 }
 
-/// The word before a heading's first parenthesis.
-fn function_name(heading: &[u8]) -> Option<&[u8]> {
-    let (before, _) = heading.split_once_str("(")?;
+/// The function or type that a heading opens: the word before its parameters, bases or brace.
+fn defined_name(heading: &[u8]) -> Option<&[u8]> {
+    let (before, _) = ["(", " : ", "{"]
+        .iter()
+        .find_map(|mark| heading.split_once_str(mark))?;
     before
         .trim_ascii_end()
         .rsplit(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_')

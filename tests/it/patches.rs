@@ -344,6 +344,10 @@ fn a_heading_decides_between_twin_functions() {
     refuses(&[("f", &other)], &patch, "another function");
     let [old, new] = ["old", "new"].map(|step| moved(function("q4", step).replace("()", "(n)")));
     gives(&[("f", &old)], &patch, &[("f", &new)]);
+    let [old, new] = [old, new].map(|text| function("q8", "old") + &text);
+    gives(&[("f", &old)], &patch, &[("f", &new)]);
+    let as_type = |text: &str| text.replace("void", "impl").replace("()", "");
+    refuses(&[("f", &as_type(&other))], as_type(&patch), "or type");
 }
 
 /// What git writes, with `options`, for a change of the file `name`.
