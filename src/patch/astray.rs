@@ -43,10 +43,8 @@ pub fn passed_over([old, upstream, patched]: [&[u8]; 3], merged: &[u8]) -> Resul
         };
         offset = line as isize - hunk.stated as isize;
         // A change that only borders on the hunk may be its own, told another way.
-        let around = kept.iter().find(|run| {
-            run.old_range().start < line && line + hunk.old_count < run.old_range().end
-        });
-        if let Some(run) = around {
+        let above = kept[..kept.partition_point(|run| run.old_range().start < line)].last();
+        if let Some(run) = above.filter(|run| line + hunk.old_count < run.old_range().end) {
             let first_change = line + hunk.leading - run.old_range().start;
             return Ok(Some(run.new_range().start + first_change));
         }
