@@ -62,6 +62,10 @@ pub enum LeftOut {
     Excluded,
 }
 
+fn clashes(a: &Patch, b: &Patch) -> bool {
+    a.conflicts.contains(&b.id) || b.conflicts.contains(&a.id)
+}
+
 impl<'a> Selected<'a> {
     pub fn requires(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         self.patch
@@ -180,6 +184,27 @@ impl<'a> Selection<'a> {
         Ok(selection)
     }
 
+    /// Its patches, marked `true`, among the default ones that were left out by choice, in order.
+    pub fn with_excluded(&self) -> Vec<(Selected<'a>, bool)> {
+        let kept: FxHashSet<_> = self.patches.iter().map(|it| &it.patch.id).collect();
+        let by_choice = |patch: &Patch| {
+            !patch.optional && !self.patches.iter().any(|it| clashes(it.patch, patch))
+        };
+        let excluded = self
+            .left_out
+            .iter()
+            .filter(|(patch, why)| *why == LeftOut::Excluded && by_choice(patch));
+        let excluded: FxHashSet<_> = excluded.map(|(patch, _)| &patch.id).collect();
+        let member = |patch: &'a Patch| {
+            let is_kept = kept.contains(&patch.id);
+            let mut variants = patch.variants.iter();
+            let variant = variants.find(|variant| variant.matches(&self.release.name, self.os))?;
+            (is_kept || excluded.contains(&patch.id))
+                .then_some((Selected { patch, variant }, is_kept))
+        };
+        self.manifest.patches.iter().filter_map(member).collect()
+    }
+
     /// The selections that between them cover a release: the default one of each system, this
     /// system's first, and then one for each optional patch, whose id comes with it.
     pub fn covering(manifest: &'a Manifest, release: &str) -> Result<Vec<(Self, Option<&'a str>)>> {
@@ -242,8 +267,6 @@ impl<'a> Selection<'a> {
                 })
                 .cloned()
                 .collect();
-            let clashes =
-                |a: &Patch, b: &Patch| a.conflicts.contains(&b.id) || b.conflicts.contains(&a.id);
             let must_go = |selected: &&Selected<'_>| {
                 asked
                     .iter()

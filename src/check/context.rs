@@ -5,13 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
-use super::leaning::Replayer;
 use super::{Finding, Kind, Replayed};
 use crate::Result;
 use crate::manifest::Patch;
 use crate::manifest::edit::put_list;
 use crate::selection::Selected;
-use crate::set::{Set, Step};
+use crate::set::{Replayer, Set, Step};
 use crate::tree::Tree;
 
 /// A patch's context in one selection.

@@ -2,7 +2,6 @@
 
 mod context;
 mod history;
-mod leaning;
 mod rules;
 
 use std::collections::BTreeMap;

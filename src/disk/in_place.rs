@@ -13,8 +13,8 @@ use rustc_hash::FxHashMap;
 use walkdir::WalkDir;
 
 use super::journal::{Journal, Touch};
-use super::letter_case::refuse_clashes;
 use super::originals::{Found, backup, read, read_backup};
+use super::spelling::refuse_clashes;
 use super::state::State;
 use super::{Written, sys, would_overwrite};
 use crate::digest::TreeId;

@@ -6,10 +6,10 @@
 mod in_place;
 mod index;
 mod journal;
-mod letter_case;
 mod originals;
 mod out;
 mod scan;
+mod spelling;
 mod stat;
 mod state;
 mod sys;

@@ -13,7 +13,11 @@ use crate::Result;
 
 /// Where in `merged` a hunk from `old` to `patched` lands in lines that the merge left as `upstream`
 /// has them. The line is counted from zero.
-pub fn passed_over([old, upstream, patched]: [&[u8]; 3], merged: &[u8]) -> Result<Option<usize>> {
+pub fn passed_over(
+    path: &[u8],
+    [old, upstream, patched]: [&[u8]; 3],
+    merged: &[u8],
+) -> Result<Option<usize>> {
     let mut text = b"--- f\n+++ f\n".to_vec();
     write::hunks(&mut text, old, patched)?;
     let diff = Diff::parse(PatchText::new(text), 0)?;
@@ -24,9 +28,7 @@ pub fn passed_over([old, upstream, patched]: [&[u8]; 3], merged: &[u8]) -> Resul
 
     let (trail, mut sides, mut offset) = (Trail::default(), Sides::default(), 0);
     for hunk in diff.sections.iter().flat_map(|section| &section.hunks) {
-        if trail.is_spent() {
-            break;
-        }
+        trail.check_effort(path)?;
         hunk.render(diff.text.bytes(), None, &mut sides);
         let search = Search {
             file: upstream,

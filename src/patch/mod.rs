@@ -4,6 +4,7 @@ mod apply;
 pub mod astray;
 mod binary;
 mod explain;
+mod frame;
 pub mod header;
 mod hunk;
 mod names;

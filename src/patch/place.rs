@@ -5,8 +5,8 @@ use std::cell::Cell;
 use bstr::ByteSlice;
 use memchr::memmem;
 
+use super::frame::CONTEXT;
 use super::hunk::{Hunk, Sides};
-use super::write::CONTEXT;
 
 /// The start of a line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,12 +57,8 @@ impl<'a> Trail<'a> {
             .update(|bytes| bytes + file.len() as u64);
     }
 
-    pub fn is_spent(&self) -> bool {
-        self.searched_bytes.get() > MAX_SEARCHED_BYTES
-    }
-
     pub fn check_effort(&self, path: &[u8]) -> crate::Result<()> {
-        if !self.is_spent() {
+        if self.searched_bytes.get() <= MAX_SEARCHED_BYTES {
             return Ok(());
         }
         Err(crate::Error::invalid(format!(

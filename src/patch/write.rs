@@ -5,15 +5,15 @@ use std::ops::Range;
 
 use bstr::ByteSlice;
 use rustc_hash::{FxHashMap, FxHashSet};
-use similar::{Algorithm, DiffOp, DiffTag};
+use similar::{Algorithm, DiffOp};
 
 use super::binary;
+use super::frame::frames;
 use super::place::is_heading;
 use crate::Result;
 use crate::digest::{Digest, ObjectId};
 use crate::tree::{Change, File, Mode, Tree, path};
 
-pub(super) const CONTEXT: usize = 3;
 /// The longest heading that git writes.
 const HEADING_BYTES: usize = 80;
 
@@ -110,51 +110,39 @@ fn section(out: &mut Vec<u8>, (old_path, old): Side<'_>, (new_path, new): Side<'
 
 pub(super) fn hunks(out: &mut Vec<u8>, old: &[u8], new: &[u8]) -> Result<()> {
     let [old, new] = [old, new].map(|text| text.lines_with_terminator().collect::<Vec<_>>());
-    let (mut heading, mut searched): (&[u8], _) = (b"", 0);
+    let (mut heading, mut searched) = ("", 0);
     // How many lines the hunks so far have added.
     let mut growth = 0_isize;
-    for group in similar::group_diff_ops(line_edits(&old, &new), CONTEXT) {
-        let start = group
-            .iter()
-            .find(|op| op.tag() != DiffTag::Insert)
-            .map_or(0, |op| op.old_range().start);
-        let old_count: usize = group.iter().map(|op| op.old_range().len()).sum();
-        let new_count: usize = group.iter().map(|op| op.new_range().len()).sum();
-        let new_start = start.saturating_add_signed(growth);
-        growth += new_count as isize - old_count as isize;
-        heading = old[searched..start]
-            .iter()
-            .copied()
+    for frame in frames(&old, &line_edits(&old, &new)) {
+        let new_start = frame.old.start.saturating_add_signed(growth);
+        for change in &frame.changes {
+            growth += change.new.len() as isize - change.old.len() as isize;
+        }
+        let new_lines = new_start..frame.old.end.saturating_add_signed(growth);
+        let (from, to) = (range(frame.old.clone()), range(new_lines));
+        let mut above = old[searched..frame.old.start].iter();
+        heading = above
             .rfind(|line| is_heading(line))
-            .unwrap_or(heading);
-        searched = start;
-        write!(
-            out,
-            "@@ -{} +{} @@",
-            range(start..start + old_count),
-            range(new_start..new_start + new_count)
-        )?;
-        if !heading.is_empty() {
-            let cut = heading[..heading.len().min(HEADING_BYTES)]
-                .utf8_chunks()
-                .next();
-            write!(
-                out,
-                " {}",
-                cut.map_or("", |chunk| chunk.valid()).trim_ascii_end()
-            )?;
+            .map_or(heading, |line| cut(line));
+        searched = frame.old.start;
+        let gap = if heading.is_empty() { "" } else { " " };
+        writeln!(out, "@@ -{from} +{to} @@{gap}{heading}")?;
+        let mut next = frame.old.start;
+        for change in frame.changes {
+            lines(out, b' ', &old[next..change.old.start]);
+            next = change.old.end;
+            lines(out, b'-', &old[change.old]);
+            lines(out, b'+', &new[change.new]);
         }
-        out.push(b'\n');
-        for op in group {
-            if op.tag() == DiffTag::Equal {
-                lines(out, b' ', &old[op.old_range()]);
-            } else {
-                lines(out, b'-', &old[op.old_range()]);
-                lines(out, b'+', &new[op.new_range()]);
-            }
-        }
+        lines(out, b' ', &old[next..frame.old.end]);
     }
     Ok(())
+}
+
+fn cut(heading: &[u8]) -> &str {
+    let start = &heading[..heading.len().min(HEADING_BYTES)];
+    let text = start.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    text.trim_ascii_end()
 }
 
 fn range(lines: Range<usize>) -> String {

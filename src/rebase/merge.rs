@@ -53,7 +53,7 @@ pub fn merge(
             path = upstream(&path);
             ours = onto.get(&path);
         }
-        let (file, conflict) = merge_file(ancestor, ours, change.new.as_ref(), label)?;
+        let (file, conflict) = merge_file(&path, ancestor, ours, change.new.as_ref(), label)?;
         conflicts.extend(conflict.map(|kind| (path.clone(), kind)));
         files.push((path, file));
     }
@@ -76,6 +76,7 @@ fn same(a: Option<&File>, b: Option<&File>) -> Result<bool> {
 }
 
 fn merge_file(
+    path: &[u8],
     ancestor: Option<&File>,
     ours: Option<&File>,
     theirs: Option<&File>,
@@ -124,7 +125,7 @@ fn merge_file(
         let versions = [&*old, &*upstream, &*patched];
         let (text, clean) = git::merge_text(versions, ["upstream", label])?;
         let conflict = match clean {
-            true => astray::passed_over(versions, &text)?.map(|line| {
+            true => astray::passed_over(path, versions, &text)?.map(|line| {
                 format!("the patch fits at line {}, but the merge put that change in similar code elsewhere; move it if that is wrong", line + 1)
             }),
             false => Some("both changed the same lines".into()),

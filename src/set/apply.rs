@@ -187,6 +187,12 @@ impl Set {
 
     /// The release and the patches of a selection, checked against the lock unless it is unlocked.
     pub fn prepare(&self, selection: &Selection<'_>) -> Result<(Ground, Vec<Step>)> {
+        let (ground, steps) = self.load(selection)?;
+        self.refuse_strays(selection, &ground.tree, &steps)?;
+        Ok((ground, steps))
+    }
+
+    fn load(&self, selection: &Selection<'_>) -> Result<(Ground, Vec<Step>)> {
         let name = &selection.release.name;
         if selection.unlocked {
             let locked = self.lock_if_any()?.and_then(|lock| lock.release(name));

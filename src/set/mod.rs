@@ -7,7 +7,9 @@ mod changes;
 mod draft;
 mod drift;
 mod ground;
+mod leaning;
 mod locking;
+mod omission;
 mod patches;
 
 use std::collections::BTreeMap;
@@ -24,6 +26,7 @@ pub use applied::{Applied, AppliedPatch};
 pub use changes::Changes;
 pub use draft::Draft;
 pub use ground::{Ground, Layer};
+pub(crate) use leaning::Replayer;
 pub use locking::Moves;
 pub use patches::Step;
 

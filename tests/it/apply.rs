@@ -514,3 +514,40 @@ fn runs_at_the_same_time_take_turns() {
         }
     }
 }
+
+#[test]
+fn leaving_a_patch_out_does_not_send_another_to_a_twin() {
+    let arm = |name: &str, step: &str| format!(" case {name}:\n a;\n {step};\n b;\n");
+    let (base, sandbox) = (arm("q4", "old") + " end;\n", Sandbox::with_empty_set());
+    let both = |step| arm("q4", "old") + &arm("q8", step) + " end;\n";
+    sandbox.write("base/k.c", &base);
+    sandbox.add_patch("adds", diff("k.c", &base, &both("old")), "");
+    let tunes = "--- a/k.c\n+++ b/k.c\n@@ -6,3 +6,3 @@\n  a;\n- old;\n+ new;\n  b;\n";
+    sandbox.add_patch("tunes", tunes, "");
+    sandbox.add_patch(
+        "other",
+        line_patch("f.c", &numbered(40), "line 5", "five"),
+        "",
+    );
+    sandbox.ok(&["lock"]);
+    for command in ["apply", "edit"] {
+        sandbox
+            .run(&[command, "--without", "adds"])
+            .exits(3)
+            .says("patch tunes (tunes.patch) lands on other lines");
+    }
+    sandbox.ok(&["apply", "--without", "other"]);
+    assert_eq!(sandbox.read("build/tree/k.c"), both("new"));
+    // What is left out need not be readable, and one that conflicts is no part of the series.
+    sandbox.write(
+        "patches/other.patch",
+        "--- a/f.c\n+++ b/f.c\n@@ -1,9 +1,9 @@\n",
+    );
+    sandbox.ok(&["apply", "--unlocked", "--without", "other"]);
+    sandbox.edit_manifest(
+        "file = \"tunes.patch\"",
+        "file = \"tunes.patch\"\nconflicts = [\"adds\"]",
+    );
+    sandbox.ok(&["apply", "--unlocked", "--without", "adds,other"]);
+    assert_eq!(sandbox.read("build/tree/k.c"), arm("q4", "new") + " end;\n");
+}

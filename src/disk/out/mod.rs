@@ -10,7 +10,7 @@ use bstr::BString;
 use rayon::prelude::*;
 
 use super::index::Listing;
-use super::letter_case::refuse_clashes;
+use super::spelling::refuse_clashes;
 use super::state::{State, state_folder};
 use super::{Index, Record, Written, scan, would_overwrite};
 use crate::progress::Progress;

@@ -8,9 +8,9 @@ use bstr::{BString, ByteSlice};
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
+use super::Step;
 use crate::Result;
 use crate::patch::{Action, Outcome, Sign};
-use crate::set::Step;
 use crate::tree::{File, Tree};
 
 /// Which line this is: one of a patch's added lines, in order, or after those one of the base's.
@@ -73,7 +73,7 @@ impl Position {
 }
 
 impl<'a> Replayer<'a> {
-    /// `steps` must apply to `ground`, in this order.
+    /// The whole series is `steps` on `ground`, up to the first that does not apply.
     pub fn new(ground: &Tree, steps: impl Iterator<Item = &'a Step>) -> Result<Self> {
         let (mut slots, mut members, mut next_mark) =
             (indexmap::IndexSet::<&BString>::new(), Vec::new(), 0);
