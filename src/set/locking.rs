@@ -8,7 +8,7 @@ use super::{Ground, Set, Step};
 use crate::disk::Touch;
 use crate::lock::{self, Lock, LockedRelease, LockedResult, Pin};
 use crate::manifest::{Os, Release};
-use crate::selection::{Request, Selection};
+use crate::selection::Request;
 use crate::source::{Origin, snapshot};
 use crate::tree::Tree;
 use crate::{Error, Result, files, toolchain};
@@ -89,27 +89,10 @@ impl Set {
         }
         let locked = self.lock_release(release, &ground, texts)?;
         let top = |release: &LockedRelease| release.pins().last().map(|pin| pin.tree);
-        if same.is_some_and(|same| top(same) != top(&locked)) {
-            self.try_optional_patches(release, &ground, texts)?;
+        if let Some((old, same)) = old.zip(same).filter(|(_, same)| top(same) != top(&locked)) {
+            self.vet_new_pin(old, same, &ground, texts)?;
         }
         Ok(locked)
-    }
-
-    /// A new pin forgets the old one, which a rebase needs for any patch that no longer applies.
-    fn try_optional_patches(
-        &self,
-        release: &Release,
-        ground: &Ground,
-        texts: &Texts<'_>,
-    ) -> Result<()> {
-        let selections = Selection::covering(&self.manifest, &release.name)?;
-        for (selection, _) in selections.iter().filter(|(_, optional)| optional.is_some()) {
-            Step::apply_all(
-                &self.steps_from(&selection.patches, texts)?,
-                &mut ground.tree.clone(),
-            )?;
-        }
-        Ok(())
     }
 
     fn lock_release(

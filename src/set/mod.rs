@@ -11,6 +11,7 @@ mod leaning;
 mod locking;
 mod omission;
 mod patches;
+mod repin;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
