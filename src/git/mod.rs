@@ -119,7 +119,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Merges two changes of one text, as git does. The flag says whether it needed no markers.
+/// Merges two changes of one text. The flag says whether it needed no markers.
 pub fn merge_text(
     [ancestor, ours, theirs]: [&[u8]; 3],
     [our_label, their_label]: [&str; 2],
@@ -132,6 +132,8 @@ pub fn merge_text(
     });
     let mut options = git2::MergeFileOptions::new();
     options.our_label(our_label)?.their_label(their_label)?;
+    // The default lines up any equal lines, and so often takes a block for its twin.
+    options.patience(true);
     let merged = git2::merge_file(&ancestor, &ours, &theirs, Some(&mut options))?;
     Ok((merged.content().to_vec(), merged.is_automergeable()))
 }

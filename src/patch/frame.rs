@@ -53,7 +53,7 @@ pub(super) fn frames(old: &[&[u8]], edits: &[DiffOp]) -> Vec<Frame> {
 }
 
 /// Positions are summed from the lengths, since `similar` can misstate where an empty side stands.
-fn changes(edits: &[DiffOp]) -> impl Iterator<Item = Change> {
+pub(super) fn changes(edits: &[DiffOp]) -> impl Iterator<Item = Change> {
     let (mut old, mut new) = (0..0, 0..0);
     edits.iter().filter_map(move |edit| {
         old = old.end..old.end + edit.old_range().len();

@@ -1,7 +1,6 @@
 //! Unified diffs: reading them, placing their hunks, and writing them.
 
 mod apply;
-pub mod astray;
 mod binary;
 mod explain;
 mod frame;
@@ -11,6 +10,7 @@ mod names;
 mod parse;
 mod place;
 mod prose;
+pub mod scope;
 pub mod write;
 
 use std::ops::Range;

@@ -331,7 +331,7 @@ fn defined_name(heading: &[u8]) -> Option<&[u8]> {
         .filter(|name| !name.is_empty())
 }
 
-fn is_label(line: &[u8]) -> bool {
+pub fn is_label(line: &[u8]) -> bool {
     line.split_once_str(":").is_some_and(|(name, rest)| {
         !rest.starts_with(b":")
             && name

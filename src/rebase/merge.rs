@@ -3,7 +3,7 @@
 use bstr::BString;
 use rustc_hash::FxHashMap;
 
-use crate::patch::astray;
+use crate::patch::scope;
 use crate::patch::write::is_binary;
 use crate::tree::{File, Mode, Tree};
 use crate::{Result, git, rename};
@@ -53,7 +53,7 @@ pub fn merge(
             path = upstream(&path);
             ours = onto.get(&path);
         }
-        let (file, conflict) = merge_file(&path, ancestor, ours, change.new.as_ref(), label)?;
+        let (file, conflict) = merge_file(ancestor, ours, change.new.as_ref(), label)?;
         conflicts.extend(conflict.map(|kind| (path.clone(), kind)));
         files.push((path, file));
     }
@@ -76,7 +76,6 @@ fn same(a: Option<&File>, b: Option<&File>) -> Result<bool> {
 }
 
 fn merge_file(
-    path: &[u8],
     ancestor: Option<&File>,
     ours: Option<&File>,
     theirs: Option<&File>,
@@ -125,8 +124,8 @@ fn merge_file(
         let versions = [&*old, &*upstream, &*patched];
         let (text, clean) = git::merge_text(versions, ["upstream", label])?;
         let conflict = match clean {
-            true => astray::passed_over(path, versions, &text)?.map(|line| {
-                format!("the patch fits at line {}, but the merge put that change in similar code elsewhere; move it if that is wrong", line + 1)
+            true => scope::stray(versions)?.map(|scope::Stray { meant, taken }| {
+                format!("the merge took a change from `{meant:.80}` to similar lines in `{taken:.80}`; move it if that is wrong")
             }),
             false => Some("both changed the same lines".into()),
         };

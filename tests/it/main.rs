@@ -12,3 +12,4 @@ mod patches;
 mod rebase;
 mod sources;
 mod switches;
+mod twins;

@@ -1,17 +1,15 @@
 //! Reading, placing and writing patches, through the library.
 
-use bstr::ByteSlice;
 use lfpatch::disk;
 use lfpatch::patch::header::Header;
 use lfpatch::patch::{Diff, Guesses, PatchText, write};
 use lfpatch::progress::Silent;
 use lfpatch::tree::{File, Mode, Tree};
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
-use crate::common::{Sandbox, diff, line_patch, numbered, tree, with_line};
+use crate::common::{Sandbox, diff, line_patch, numbered, seeded, tree, with_line};
 
-fn apply_at(base: &Tree, patch: impl AsRef<[u8]>, strip: usize) -> lfpatch::Result<Tree> {
+pub fn apply_at(base: &Tree, patch: impl AsRef<[u8]>, strip: usize) -> lfpatch::Result<Tree> {
     let mut tree = base.clone();
     Diff::parse(PatchText::new(patch.as_ref().into()), strip)?.apply(&mut tree, Guesses::NONE)?;
     Ok(tree)
@@ -67,15 +65,6 @@ fn any_tree() -> impl Strategy<Value = Tree> {
     })
 }
 
-fn seeded(cases: u32) -> Config {
-    Config {
-        cases,
-        rng_seed: RngSeed::Fixed(7),
-        failure_persistence: None,
-        ..Config::default()
-    }
-}
-
 proptest! {
     #![proptest_config(seeded(600))]
 
@@ -84,34 +73,6 @@ proptest! {
         let patch = write::diff(&old, &new).unwrap();
         let result = if patch.is_empty() { old } else { apply_at(&old, patch, 1).unwrap() };
         prop_assert_eq!(result.id().unwrap(), new.id().unwrap());
-    }
-
-    /// The lines repeat, as the arms of a `switch` do. Upstream changes some, and adds others.
-    #[test]
-    fn a_written_hunk_never_lands_in_its_twin(
-        arms in prop::collection::vec(0_usize..2, 2..6),
-        meant: prop::sample::Index,
-        edits in prop::collection::vec(any::<(prop::sample::Index, bool)>(), 1..5),
-    ) {
-        let mut old = vec!["impl Kernel {\n".to_owned()];
-        for (number, kind) in arms.iter().enumerate() {
-            old.push(format!("  case {number}:\n"));
-            old.extend((0..12).map(|step| format!("    step {kind} {step};\n")));
-        }
-        let mut new = old.clone();
-        new[meant.index(old.len())].insert_str(0, "  tuned");
-        let patch = diff("f", &old.concat(), &new.concat());
-        for (at, inserts) in edits {
-            let at = at.index(old.len());
-            for text in [&mut old, &mut new] {
-                text[at].insert_str(0, if inserts { "  added\n" } else { "  changed" });
-            }
-        }
-        if let Ok(result) = apply_at(&tree(&[("f", &old.concat())]), patch, 1) {
-            let tuned = |text: &[u8]| text.lines().position(|line| line.contains_str("tuned"));
-            let result = result.get(b"f").unwrap().blob.bytes().unwrap();
-            prop_assert_eq!(tuned(&result), tuned(new.concat().as_bytes()));
-        }
     }
 
     #[test]
@@ -377,26 +338,6 @@ fn a_heading_decides_between_twin_functions() {
     gives(&[("f", &old)], &patch, &[("f", &new)]);
     let as_type = |text: &str| text.replace("void", "impl").replace("()", "");
     refuses(&[("f", &as_type(&other))], as_type(&patch), "or type");
-}
-
-#[test]
-fn written_context_grows_only_as_far_as_tells_twins_apart() {
-    let arm =
-        |name: &str| format!(" case {name}:\n a;\n b;\n c;\n d;\n e;\n f;\n g;\n h;\n i;\n j;\n");
-    let header = |old: &str| {
-        let patch = diff("f", old, &old.replacen(" e;", " tuned;", 1));
-        patch
-            .lines()
-            .find(|line| line.starts_with("@@"))
-            .unwrap()
-            .to_owned()
-    };
-    assert_eq!(header(&(arm("1") + " k;\n")), "@@ -3,7 +3,7 @@");
-    assert_eq!(header(&(arm("1") + &arm("2"))), "@@ -1,11 +1,11 @@");
-    // More context would not help here.
-    let rows = " e;\n".repeat(200);
-    let patch = diff("f", &rows.repeat(2), &format!("{rows} new;\n{rows}"));
-    assert!(patch.contains("@@ -198,6 +198,7 @@"), "{patch}");
 }
 
 /// What git writes, with `options`, for a change of the file `name`.

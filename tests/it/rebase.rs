@@ -590,41 +590,11 @@ fn a_merge_that_takes_a_copy_of_a_function_for_the_original_stops() {
     sandbox
         .run(&["rebase", "--onto", "next"])
         .exits(3)
-        .says("g.c: the patch fits at line 6,");
+        .says("g.c: the merge took a change from `void q4() {` to similar lines in `void q8() {`");
 
     let mended = changed(&function("q4", "five")) + &copy;
     sandbox.write(&format!("{TREE}/g.c"), &mended);
     sandbox.ok(&["rebase", "--continue"]);
     sandbox.ok(&["apply"]);
     assert_eq!(sandbox.read("build/tree/g.c"), mended);
-}
-
-#[test]
-fn lock_does_not_follow_a_patch_to_its_twin_in_an_edited_base() {
-    let arm = |name: &str, step: &str| format!(" case {name}:\n a;\n {step};\n b;\n");
-    let file = |q4, q8| format!("{}{}{}", arm("q4", q4), arm("q8", q8), numbered(9));
-    let sandbox = Sandbox::with_empty_set();
-    sandbox.write("base/k.c", file("old", "old"));
-    let patch = "--- a/k.c\n+++ b/k.c\n@@ -6,3 +6,3 @@\n  a;\n- old;\n+ new;\n  b;\n";
-    sandbox.add_patch("1", patch, "");
-    sandbox.ok(&["lock"]);
-    let lock = sandbox.read(lfpatch::lock::PATH);
-    // The meant lines change; or a third twin takes their number.
-    let pushed_down = arm("q2", "old") + &file("old", "old");
-    for edited in [file("old", "upstream"), pushed_down] {
-        sandbox.write("base/k.c", edited);
-        sandbox
-            .run(&["lock"])
-            .exits(3)
-            .says("perhaps not where it did before")
-            .says("--onto base");
-        assert_eq!(sandbox.read(lfpatch::lock::PATH), lock);
-    }
-    sandbox.ok(&["rebase", "--onto", "base"]);
-    // An edit elsewhere in the file needs no rebase.
-    let result = |step| arm("q2", "old") + &file("old", step) + "more\n";
-    sandbox.write("base/k.c", result("old"));
-    sandbox.ok(&["lock"]);
-    sandbox.ok(&["apply"]);
-    assert_eq!(sandbox.read("build/tree/k.c"), result("new"));
 }

@@ -10,9 +10,19 @@ use std::process::Command;
 
 use lfpatch::Context;
 use lfpatch::cache::Cache;
+use proptest::test_runner::{Config, RngSeed};
 
 pub use server::{Reply, serve};
 pub use sets::{diff, line_patch, numbered, tree, with_line};
+
+pub fn seeded(cases: u32) -> Config {
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}
 
 pub struct Sandbox {
     _folder: tempfile::TempDir,

@@ -3,7 +3,6 @@
 use lfpatch::bisect::Outcome;
 use lfpatch::bisect::search::{first_bad, minimise};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::planted::{self, TWO_SWITCHES};
@@ -78,7 +77,7 @@ fn it_blames_nothing_without_proof() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::common::seeded(256))]
 
     #[test]
     fn a_planted_set_is_found_in_few_runs(planted in prop::collection::btree_set(0..100_usize, 1..5)) {

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use lfpatch::switch::cover::{Problem, Term};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 fn meets(terms: &[Term], row: &[usize]) -> bool {
     terms
@@ -54,7 +53,7 @@ fn problems() -> impl Strategy<Value = Problem> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::common::seeded(300))]
 
     #[test]
     fn every_allowed_pair_is_covered_and_no_forbidden_one_appears(problem in problems()) {

@@ -2,7 +2,6 @@
 
 use lfpatch::impact::Impact;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use crate::common::{Sandbox, diff, tree};
 
@@ -270,7 +269,7 @@ fn deep_nesting_is_reported_and_does_not_overflow() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::common::seeded(150))]
 
     /// No cut can crash a reader, and none that removes a name can pass in silence.
     #[test]

@@ -1,0 +1,170 @@
+//! Blocks with the same lines, which no heading tells apart. A change must not go to the wrong one.
+
+use bstr::ByteSlice;
+use lfpatch::git::merge_text;
+use lfpatch::patch::scope;
+use proptest::prelude::*;
+use proptest::sample::Index;
+
+use crate::common::{Sandbox, diff, line_patch, numbered, seeded, tree};
+use crate::patches::apply_at;
+
+/// One arm of a `switch`. Arms of one `kind` differ only in their first line.
+fn lines_of(name: &str, kind: usize) -> Vec<String> {
+    let step = |step| format!("    step {};\n", if step == 5 { 50 + kind } else { step });
+    let first = std::iter::once(format!("  case {name}:\n"));
+    first.chain((0..10).map(step)).collect()
+}
+
+proptest! {
+    #![proptest_config(seeded(600))]
+
+    /// Upstream changes some lines, and adds others.
+    #[test]
+    fn a_written_hunk_never_lands_in_its_twin(
+        arms in prop::collection::vec(0_usize..2, 2..6),
+        meant: Index,
+        edits in prop::collection::vec(any::<(Index, bool)>(), 1..5),
+    ) {
+        let arms = arms.iter().enumerate().flat_map(|(number, kind)| lines_of(&number.to_string(), *kind));
+        let mut old: Vec<_> = std::iter::once("impl Kernel {\n".into()).chain(arms).collect();
+        let mut new = old.clone();
+        new[meant.index(old.len())].insert_str(0, "  tuned");
+        let patch = diff("f", &old.concat(), &new.concat());
+        for (at, inserts) in edits {
+            let at = at.index(old.len());
+            for text in [&mut old, &mut new] {
+                text[at].insert_str(0, if inserts { "  added\n" } else { "  changed" });
+            }
+        }
+        if let Ok(result) = apply_at(&tree(&[("f", &old.concat())]), patch, 1) {
+            let tuned = |text: &[u8]| text.lines().position(|line| line.contains_str("tuned"));
+            let result = result.get(b"f").unwrap().blob.bytes().unwrap();
+            prop_assert_eq!(tuned(&result), tuned(new.concat().as_bytes()));
+        }
+    }
+
+    /// Upstream adds, moves or removes whole arms.
+    #[test]
+    fn a_merge_is_right_or_stops(
+        kinds in prop::collection::vec(0_usize..2, 4..7),
+        (meant, line) in (any::<Index>(), 2_usize..10),
+        edits in prop::collection::vec((0..3, any::<Index>(), any::<Index>()), 1..4),
+    ) {
+        let arms = kinds.iter().enumerate().map(|(number, kind)| lines_of(&number.to_string(), *kind));
+        let mut arms: Vec<_> = arms.collect();
+        let meant = arms[meant.index(arms.len())][0].clone();
+        let texts = |arms: &[Vec<String>]| {
+            let mut tuned = arms.to_vec();
+            for arm in tuned.iter_mut().filter(|arm| arm[0] == meant) {
+                arm[line] = "    tuned;\n".into();
+            }
+            [arms, &tuned].map(|arms| format!("void f() {{\n{}}}\n", arms.concat().concat()))
+        };
+        let [old, patched] = texts(&arms);
+        // An arm that goes where another comes was renamed, for all that anyone can tell.
+        let adds = edits.iter().any(|(edit, ..)| *edit == 0);
+        for (number, (edit, from, to)) in edits.into_iter().enumerate() {
+            let arm = match edit {
+                0 => lines_of(&format!("new{number}"), from.index(2)),
+                _ => arms.remove(from.index(arms.len())),
+            };
+            if edit < 2 || adds {
+                arms.insert(to.index(arms.len() + 1), arm);
+            }
+        }
+        let [upstream, wanted] = texts(&arms);
+        let versions = [&old, &upstream, &patched].map(String::as_bytes);
+        if let (merged, true) = merge_text(versions, ["", ""]).unwrap() {
+            let stops = scope::stray(versions).unwrap().is_some();
+            prop_assert_eq!(stops, merged != wanted.as_bytes());
+        }
+    }
+}
+
+#[test]
+fn written_context_grows_only_as_far_as_tells_twins_apart() {
+    let arm =
+        |name: &str| format!(" case {name}:\n a;\n b;\n c;\n d;\n e;\n f;\n g;\n h;\n i;\n j;\n");
+    let header = |old: &str| {
+        let patch = diff("f", old, &old.replacen(" e;", " tuned;", 1));
+        patch
+            .lines()
+            .find(|line| line.starts_with("@@"))
+            .unwrap()
+            .to_owned()
+    };
+    assert_eq!(header(&(arm("1") + " k;\n")), "@@ -3,7 +3,7 @@");
+    assert_eq!(header(&(arm("1") + &arm("2"))), "@@ -1,11 +1,11 @@");
+    // More context would not help here.
+    let rows = " e;\n".repeat(200);
+    let patch = diff("f", &rows.repeat(2), &format!("{rows} new;\n{rows}"));
+    assert!(patch.contains("@@ -198,6 +198,7 @@"), "{patch}");
+}
+
+#[test]
+fn leaving_a_patch_out_does_not_send_another_to_a_twin() {
+    let arm = |name: &str, step: &str| format!(" case {name}:\n a;\n {step};\n b;\n");
+    let (base, sandbox) = (arm("q4", "old") + " end;\n", Sandbox::with_empty_set());
+    let both = |step| arm("q4", "old") + &arm("q8", step) + " end;\n";
+    sandbox.write("base/k.c", &base);
+    sandbox.add_patch("adds", diff("k.c", &base, &both("old")), "");
+    let tunes = "--- a/k.c\n+++ b/k.c\n@@ -6,3 +6,3 @@\n  a;\n- old;\n+ new;\n  b;\n";
+    sandbox.add_patch("tunes", tunes, "");
+    sandbox.add_patch(
+        "other",
+        line_patch("f.c", &numbered(40), "line 5", "five"),
+        "",
+    );
+    sandbox.ok(&["lock"]);
+    for command in ["apply", "edit"] {
+        sandbox
+            .run(&[command, "--without", "adds"])
+            .exits(3)
+            .says("patch tunes (tunes.patch) lands on other lines");
+    }
+    sandbox.ok(&["apply", "--without", "other"]);
+    assert_eq!(sandbox.read("build/tree/k.c"), both("new"));
+    // What is left out need not be readable, and one that conflicts is no part of the series.
+    sandbox.write(
+        "patches/other.patch",
+        "--- a/f.c\n+++ b/f.c\n@@ -1,9 +1,9 @@\n",
+    );
+    sandbox.ok(&["apply", "--unlocked", "--without", "other"]);
+    sandbox.edit_manifest(
+        "file = \"tunes.patch\"",
+        "file = \"tunes.patch\"\nconflicts = [\"adds\"]",
+    );
+    sandbox.ok(&["apply", "--unlocked", "--without", "adds,other"]);
+    assert_eq!(sandbox.read("build/tree/k.c"), arm("q4", "new") + " end;\n");
+}
+
+#[test]
+fn lock_does_not_follow_a_patch_to_its_twin_in_an_edited_base() {
+    let arm = |name: &str, step: &str| format!(" case {name}:\n a;\n {step};\n b;\n");
+    let file = |q4, q8| format!("{}{}{}", arm("q4", q4), arm("q8", q8), numbered(9));
+    let sandbox = Sandbox::with_empty_set();
+    sandbox.write("base/k.c", file("old", "old"));
+    let patch = "--- a/k.c\n+++ b/k.c\n@@ -6,3 +6,3 @@\n  a;\n- old;\n+ new;\n  b;\n";
+    sandbox.add_patch("1", patch, "");
+    sandbox.ok(&["lock"]);
+    let lock = sandbox.read(lfpatch::lock::PATH);
+    // The meant lines change; or a third twin takes their number.
+    let pushed_down = arm("q2", "old") + &file("old", "old");
+    for edited in [file("old", "upstream"), pushed_down] {
+        sandbox.write("base/k.c", edited);
+        sandbox
+            .run(&["lock"])
+            .exits(3)
+            .says("perhaps not where it did before")
+            .says("--onto base");
+        assert_eq!(sandbox.read(lfpatch::lock::PATH), lock);
+    }
+    sandbox.ok(&["rebase", "--onto", "base"]);
+    // An edit elsewhere in the file needs no rebase.
+    let result = |step| arm("q2", "old") + &file("old", step) + "more\n";
+    sandbox.write("base/k.c", result("old"));
+    sandbox.ok(&["lock"]);
+    sandbox.ok(&["apply"]);
+    assert_eq!(sandbox.read("build/tree/k.c"), result("new"));
+}
