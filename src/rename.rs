@@ -10,6 +10,8 @@ use crate::tree::{Change, File, Mode};
 
 /// The share of bytes that two files must have in common, as in git.
 const THRESHOLD: f64 = 0.5;
+/// From this share on, a file that keeps its name in another folder comes before more similar ones, as in git.
+const SAME_NAME_THRESHOLD: f64 = 0.75;
 /// Past this many pairs of files, only exact copies and files of the same name are compared.
 const MAX_PAIRS: usize = 4_000_000;
 
@@ -18,12 +20,9 @@ pub fn find(
     changes: &[Change],
     wanted: impl Fn(&BString) -> bool,
 ) -> Result<Vec<(BString, BString)>> {
-    let removed = changes
-        .iter()
-        .filter(|change| change.new.is_none() && wanted(&change.path));
-    let removed: Vec<_> = removed
-        .filter_map(|change| Some((&change.path, change.old.as_ref()?)))
-        .collect();
+    let removed = changes.iter().filter(|change| change.new.is_none());
+    let removed = removed.filter_map(|change| Some((&change.path, change.old.as_ref()?)));
+    let (removed, others): (Vec<_>, Vec<_>) = removed.partition(|(path, _)| wanted(path));
     let added = changes.iter().filter(|change| change.old.is_none());
     let added: Vec<_> = added
         .filter_map(|change| Some((&change.path, change.new.as_ref()?)))
@@ -31,57 +30,91 @@ pub fn find(
     if removed.is_empty() || added.is_empty() {
         return Ok(Vec::new());
     }
-    let exhaustive = removed.len() * added.len() <= MAX_PAIRS;
-    let sketch = |files: &[(&BString, &File)]| {
-        files
-            .par_iter()
-            .map(|(path, file)| Sketch::of(path, file))
-            .collect::<Result<Vec<_>>>()
-    };
-    let (sources, targets) = (sketch(&removed)?, sketch(&added)?);
-    let candidates = |(from, source): (usize, &Sketch)| {
-        let scored = targets.iter().enumerate().filter(|(_, target)| {
-            exhaustive || source.name == target.name || source.lines == target.lines
-        });
-        let scored = scored.map(|(to, target)| {
-            (
-                source.similarity(target),
-                source.name == target.name,
-                from,
-                to,
-            )
-        });
-        scored
-            .filter(|pair| pair.0 >= THRESHOLD)
-            .collect::<Vec<_>>()
-    };
-    let mut pairs: Vec<_> = sources
-        .par_iter()
-        .enumerate()
-        .flat_map_iter(candidates)
-        .collect();
-    pairs.sort_by(|a, b| b.0.total_cmp(&a.0).then(b.1.cmp(&a.1)));
+    let (sources, targets) = (sketches(&removed), sketches(&added));
+    let sources = sources.into_iter().collect::<Result<Vec<_>>>()?;
+    let targets = targets.into_iter().collect::<Result<Vec<_>>>()?;
+    let mut pairs = similar_pairs(&sources, &targets.iter().collect::<Vec<_>>());
+    // A wanted file may be gone for good, and its twin be the one that was renamed. Of an edited
+    // folder, such another file may no longer be there to read.
+    let claimed: FxHashSet<_> = pairs.iter().map(|pair| pair.to).collect();
+    let claimed = targets
+        .iter()
+        .filter(|target| claimed.contains(target.path));
+    let claimed: Vec<_> = claimed.collect();
+    if !claimed.is_empty() {
+        let rivals: Vec<_> = sketches(&others).into_iter().flatten().collect();
+        pairs.extend(similar_pairs(&rivals, &claimed));
+    }
+    pairs.sort_by(|a, b| {
+        b.rank()
+            .partial_cmp(&a.rank())
+            .expect("a share is a number")
+    });
     let (mut renames, mut taken) = (Vec::new(), FxHashSet::default());
-    for (_, _, from, to) in pairs {
-        let (from, to) = (removed[from].0, added[to].0);
+    for Pair { from, to, .. } in pairs {
         if !taken.contains(from) && !taken.contains(to) {
             taken.extend([from, to]);
-            renames.push((from.clone(), to.clone()));
+            renames.extend(wanted(from).then(|| (from.clone(), to.clone())));
         }
     }
     Ok(renames)
 }
 
+struct Pair<'a> {
+    from: &'a BString,
+    to: &'a BString,
+    similarity: f64,
+    same_name: bool,
+}
+
+impl Pair<'_> {
+    /// The higher one is the likelier rename.
+    fn rank(&self) -> (bool, bool, f64, bool) {
+        let keeps_name = self.same_name && self.similarity >= SAME_NAME_THRESHOLD;
+        (
+            self.similarity == 1.0,
+            keeps_name,
+            self.similarity,
+            self.same_name,
+        )
+    }
+}
+
+fn sketches<'a>(files: &[(&'a BString, &File)]) -> Vec<Result<Sketch<'a>>> {
+    let sketch = |(path, file): &(&'a BString, &File)| Sketch::of(path, file);
+    files.par_iter().map(sketch).collect()
+}
+
+fn similar_pairs<'a>(sources: &[Sketch<'a>], targets: &[&Sketch<'a>]) -> Vec<Pair<'a>> {
+    let exhaustive = sources.len() * targets.len() <= MAX_PAIRS;
+    let pairs = |source: &Sketch<'a>| {
+        let compared = targets.iter().filter(|target| {
+            exhaustive || source.name == target.name || source.lines == target.lines
+        });
+        let pairs = compared.map(|target| Pair {
+            from: source.path,
+            to: target.path,
+            similarity: source.similarity(target),
+            same_name: source.name == target.name,
+        });
+        pairs
+            .filter(|pair| pair.similarity >= THRESHOLD)
+            .collect::<Vec<_>>()
+    };
+    sources.par_iter().flat_map_iter(pairs).collect()
+}
+
 /// A file reduced to how many bytes each distinct line takes up.
-struct Sketch {
-    name: BString,
+struct Sketch<'a> {
+    path: &'a BString,
+    name: &'a [u8],
     size: usize,
     lines: FxHashMap<u64, usize>,
 }
 
-impl Sketch {
+impl<'a> Sketch<'a> {
     /// A link gets an empty sketch, which resembles nothing.
-    fn of(path: &BString, file: &File) -> Result<Self> {
+    fn of(path: &'a BString, file: &File) -> Result<Self> {
         let bytes = if file.mode == Mode::Symlink {
             Default::default()
         } else {
@@ -92,7 +125,8 @@ impl Sketch {
             *lines.entry(FxBuildHasher.hash_one(line)).or_default() += line.len();
         }
         Ok(Self {
-            name: path.rsplit_str("/").next().unwrap_or_default().into(),
+            path,
+            name: path.rsplit_str("/").next().unwrap_or_default(),
             size: bytes.len(),
             lines,
         })

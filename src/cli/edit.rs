@@ -37,7 +37,7 @@ pub struct ExportArgs {
     /// Keep each bumped patch's old version as a variant, for the other releases and for `increment`
     #[arg(long, requires = "bump")]
     keep_old: bool,
-    /// Overwrite patch files that changed after the work tree was made, or go on without commits that a killed rebase lost
+    /// Overwrite patch files that changed after the work tree was made, go on without commits that a killed rebase lost, or accept a change that git took to a similar block
     #[arg(long)]
     force: bool,
 }

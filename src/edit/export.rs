@@ -6,7 +6,9 @@ use serde::Serialize;
 use super::exporter::{Candidate, Exporter};
 use super::identify::{complete_new, identify};
 use super::record::Exporting;
-use super::{Entry, FOLDER, Record, lost, message, no_work_tree, settle, stopped_by_conflict};
+use super::{
+    Entry, FOLDER, Record, lost, message, no_work_tree, settle, stopped_by_conflict, strays,
+};
 use crate::digest::{ObjectId, TreeId};
 use crate::git::{Commit, WorkTree};
 use crate::selection::{Request, Selected, Selection};
@@ -19,7 +21,8 @@ pub struct ExportOptions {
     pub bumps: Vec<Bump>,
     /// Keep each bumped patch's old file as a variant.
     pub keep_old: bool,
-    /// Overwrite patch files that changed since the work tree was made, and go on without commits that a killed rebase lost.
+    /// Overwrite patch files that changed since the work tree was made, go on without commits that a killed rebase
+    /// lost, and accept a change that is in a twin of its block now.
     pub force: bool,
 }
 
@@ -78,6 +81,9 @@ pub fn export(set: &Set, options: &ExportOptions) -> Result<Exported> {
     let candidates = candidates(set, &selection, &record, &commits, options.force)?;
     if !work.is_on_branch()? {
         refuse_drops(&record, &commits)?;
+    }
+    if !options.force {
+        strays::refuse(set, &selection, &record, &commits[0].1.tree, &candidates)?;
     }
     let attempt = |confine_new| {
         let exporter = Exporter {

@@ -8,6 +8,7 @@ mod message;
 mod naming;
 mod new;
 mod record;
+mod strays;
 
 use std::path::{Path, PathBuf};
 

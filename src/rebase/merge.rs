@@ -121,12 +121,10 @@ fn merge_file(
         ));
     }
     if both {
-        let versions = [&*old, &*upstream, &*patched];
-        let (text, clean) = git::merge_text(versions, ["upstream", label])?;
+        let (text, clean) = git::merge_text([&old, &upstream, &patched], ["upstream", label])?;
         let conflict = match clean {
-            true => scope::stray(versions)?.map(|scope::Stray { meant, taken }| {
-                format!("the merge took a change from `{meant:.80}` to similar lines in `{taken:.80}`; move it if that is wrong")
-            }),
+            true => scope::stray([&old, &patched], [&upstream, &text])
+                .map(|stray| format!("{stray}; move it if that is wrong")),
             false => Some("both changed the same lines".into()),
         };
         return Ok((Some(File::new(mode, text)), conflict));

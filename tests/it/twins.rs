@@ -76,7 +76,7 @@ proptest! {
         let [upstream, wanted] = texts(&arms);
         let versions = [&old, &upstream, &patched].map(String::as_bytes);
         if let (merged, true) = merge_text(versions, ["", ""]).unwrap() {
-            let stops = scope::stray(versions).unwrap().is_some();
+            let stops = scope::stray([versions[0], versions[2]], [versions[1], &merged]).is_some();
             prop_assert_eq!(stops, merged != wanted.as_bytes());
         }
     }
@@ -167,4 +167,57 @@ fn lock_does_not_follow_a_patch_to_its_twin_in_an_edited_base() {
     sandbox.ok(&["lock"]);
     sandbox.ok(&["apply"]);
     assert_eq!(sandbox.read("build/tree/k.c"), result("new"));
+}
+
+#[test]
+fn a_patch_does_not_follow_the_twin_of_its_file() {
+    let kernel = |name: &str| format!("// {name}\n{}", numbered(30));
+    let edited = |text: String| text.replace("line 25\n", "other\n");
+    let sandbox = Sandbox::with_empty_set();
+    for name in ["q4", "q8"] {
+        sandbox.write(&format!("base/{name}.c"), kernel(name));
+    }
+    sandbox.add_patch("1", line_patch("q4.c", &kernel("q4"), "line 9", "nine"), "");
+    sandbox.ok(&["lock"]);
+    sandbox.write("next/gpu/q8.c", edited(kernel("q8")));
+    sandbox
+        .run(&["rebase", "--onto", "next", "--dry-run"])
+        .says("q4.c: upstream deleted it");
+    // It keeps its name, though a new twin is more like what it was.
+    sandbox.write("next/gpu/q4.c", edited(kernel("q4")));
+    sandbox.write("next/gpu/q2.c", kernel("q2"));
+    sandbox.write("next/gpu/q8.c", kernel("q8"));
+    sandbox.ok(&["rebase", "--onto", "next"]);
+    sandbox.ok(&["apply"]);
+    assert!(sandbox.read("build/tree/gpu/q4.c").contains("nine"));
+}
+
+#[test]
+fn export_stops_where_git_took_a_later_patch_to_a_twin() {
+    let file = |arms: &[&[String]]| format!("void f() {{\n{}}}\n", arms.concat().concat());
+    let (q4, q8) = (lines_of("q4", 0), lines_of("q8", 0));
+    let tune = |text: &str| text.replacen("step 7;", "tuned;", 1);
+    let sandbox = Sandbox::with_empty_set();
+    let old = file(&[&q4]);
+    sandbox.write("base/k.c", &old);
+    sandbox.add_patch("1", line_patch("f.c", &numbered(40), "line 5", "five"), "");
+    sandbox.add_patch("2", diff("k.c", &old, &tune(&old)), "");
+    sandbox.ok(&["lock"]);
+    sandbox.ok(&["edit", "1"]);
+    let work = ".lfpatch/edit";
+    let mut changed = q4.clone();
+    changed[2] = "    changed;\n".into();
+    let new = file(&[&changed, &q8]);
+    sandbox.write(&format!("{work}/k.c"), &new);
+    sandbox.git(work, &["commit", "-qa", "--amend", "--no-edit"]);
+    sandbox
+        .run(&["export"])
+        .exits(3)
+        .says("k.c: the merge took a change from `case q4:` to similar lines in `case q8:`");
+
+    sandbox.write(&format!("{work}/k.c"), tune(&new));
+    sandbox.git(work, &["commit", "-qa", "--fixup=HEAD"]);
+    sandbox.ok(&["export"]);
+    sandbox.ok(&["apply"]);
+    assert_eq!(sandbox.read("build/tree/k.c"), tune(&new));
 }
