@@ -4,11 +4,10 @@ use rustc_hash::FxHashMap;
 
 use super::Record;
 use super::exporter::Candidate;
-use crate::patch::scope;
+use crate::Result;
 use crate::selection::Selection;
 use crate::set::Set;
 use crate::tree::Tree;
-use crate::{Error, Result};
 
 /// Holds each commit against its patch, as that applies to `base` in the set.
 pub fn refuse(
@@ -39,23 +38,10 @@ pub fn refuse(
         let Some(now) = commits.get(&*selected.patch.id) else {
             continue;
         };
-        for path in step.diff.paths() {
-            let trees = [&before, &after, now.before, &now.commit.tree];
-            let [Some(old), Some(patched), Some(new), Some(merged)] =
-                trees.map(|tree| tree.get(path))
-            else {
-                continue;
-            };
-            if old.same_as(new)? {
-                continue;
-            }
-            let [old, patched, new, merged] =
-                [old, patched, new, merged].map(|file| file.blob.bytes());
-            if let Some(stray) = scope::stray([&old?, &patched?], [&new?, &merged?]) {
-                return Err(Error::patch(format!("{}: {path}: {stray}", step.label))
-                    .hint("move it back with `git commit --fixup`; if it belongs there, export with --force"));
-            }
-        }
+        let hint =
+            "move it back with `git commit --fixup`; if it belongs there, export with --force";
+        step.refuse_stray([&before, &after], [now.before, &now.commit.tree])
+            .map_err(|error| error.hint(hint))?;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Holds a three-way merge against the blocks that enclose each change.
+//! Holds a patch that was merged, or applied to another file, against the blocks around its changes.
 //!
 //! A merge lines files up by their text alone. Where one of two similar blocks was copied, moved or
 //! removed, it may take one for the other, and change that with no conflict.
@@ -31,12 +31,12 @@ impl fmt::Display for Stray {
         let Self { meant, taken } = self;
         write!(
             f,
-            "the merge took a change from `{meant:.80}` to similar lines in `{taken:.80}`"
+            "a change went from `{meant:.80}` to similar lines in `{taken:.80}`"
         )
     }
 }
 
-/// `old` is a file before and after a patch, and `new` the same after a merge. Finds a change that
+/// `old` is a file before and after a patch, and `new` another version of that pair. Finds a change that
 /// has a twin, and is in another block now.
 pub fn stray(old: [&[u8]; 2], new: [&[u8]; 2]) -> Option<Stray> {
     let [old, new] =

@@ -9,9 +9,9 @@ mod drift;
 mod ground;
 mod leaning;
 mod locking;
-mod omission;
 mod patches;
 mod repin;
+mod strays;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -590,7 +590,7 @@ fn a_merge_that_takes_a_copy_of_a_function_for_the_original_stops() {
     sandbox
         .run(&["rebase", "--onto", "next"])
         .exits(3)
-        .says("g.c: the merge took a change from `void q4() {` to similar lines in `void q8() {`");
+        .says("g.c: a change went from `void q4() {` to similar lines in `void q8() {`");
 
     let mended = changed(&function("q4", "five")) + &copy;
     sandbox.write(&format!("{TREE}/g.c"), &mended);

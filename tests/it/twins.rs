@@ -140,6 +140,44 @@ fn leaving_a_patch_out_does_not_send_another_to_a_twin() {
 }
 
 #[test]
+fn an_optional_patch_does_not_send_another_to_a_twin() {
+    let file = |names: &[&str]| {
+        names
+            .iter()
+            .flat_map(|name| lines_of(name, 0))
+            .collect::<String>()
+    };
+    let sandbox = Sandbox::with_empty_set();
+    sandbox.write("base/k.c", file(&["q4"]));
+    let optional = "optional = true";
+    sandbox.add_patch(
+        "above",
+        diff("k.c", &file(&["q4"]), &file(&["q2", "q4"])),
+        optional,
+    );
+    sandbox.add_patch(
+        "below",
+        diff("k.c", &file(&["q4"]), &file(&["q4", "q8"])),
+        optional,
+    );
+    sandbox.add_patch(
+        "tunes",
+        line_patch("k.c", &file(&["q4"]), "    step 4;", "    tuned;"),
+        "",
+    );
+    sandbox.ok(&["lock"]);
+    sandbox
+        .run(&["apply", "--with", "above"])
+        .exits(3)
+        .says("k.c: a change went from `case q4:` to similar lines in `case q2:`");
+    sandbox.ok(&["apply", "--with", "below"]);
+    assert_eq!(
+        sandbox.read("build/tree/k.c"),
+        file(&["q4", "q8"]).replacen("step 4;", "tuned;", 1)
+    );
+}
+
+#[test]
 fn lock_does_not_follow_a_patch_to_its_twin_in_an_edited_base() {
     let arm = |name: &str, step: &str| format!(" case {name}:\n a;\n {step};\n b;\n");
     let file = |q4, q8| format!("{}{}{}", arm("q4", q4), arm("q8", q8), numbered(9));
@@ -213,7 +251,7 @@ fn export_stops_where_git_took_a_later_patch_to_a_twin() {
     sandbox
         .run(&["export"])
         .exits(3)
-        .says("k.c: the merge took a change from `case q4:` to similar lines in `case q8:`");
+        .says("k.c: a change went from `case q4:` to similar lines in `case q8:`");
 
     sandbox.write(&format!("{work}/k.c"), tune(&new));
     sandbox.git(work, &["commit", "-qa", "--fixup=HEAD"]);
