@@ -2,6 +2,7 @@
 
 mod apply;
 mod binary;
+mod blocks;
 mod explain;
 mod frame;
 pub mod header;

@@ -3,141 +3,182 @@
 //! A merge lines files up by their text alone. Where one of two similar blocks was copied, moved or
 //! removed, it may take one for the other, and change that with no conflict.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 
 use bstr::ByteSlice;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::blocks::Blocks;
 use super::frame::changes;
-use super::place::{is_heading, is_label};
 use super::write::line_edits;
 
-/// Blocks that lie deeper than this are not told apart.
-const MAX_DEPTH: usize = 32;
-/// A change has a twin if a run of this many lines, with its first among them, stands twice.
-const TWIN_LINES: usize = 3;
+/// A change is known by runs of this many lines, with its first among them.
+const RUN: usize = 3;
 
-type Lines<'a> = Vec<&'a [u8]>;
+type Lines<'a> = &'a [&'a [u8]];
+/// A file before and after the patch.
+type Pair<'a> = [Lines<'a>; 2];
 
-/// The first lines of the block that a change was made in, and of the one that it is in now.
-pub struct Stray {
-    meant: String,
-    taken: String,
+/// A change that is not in its own block. Each block is named by its first line.
+pub enum Stray {
+    Moved { meant: String, taken: String },
+    Dropped { meant: String },
 }
 
 impl fmt::Display for Stray {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { meant, taken } = self;
-        write!(
-            f,
-            "a change went from `{meant:.80}` to similar lines in `{taken:.80}`"
-        )
+        match self {
+            Self::Moved { meant, taken } => write!(
+                f,
+                "a change went from `{meant:.80}` to similar lines in `{taken:.80}`"
+            ),
+            Self::Dropped { meant } => write!(
+                f,
+                "a change in `{meant:.80}` was dropped, since similar lines elsewhere have it"
+            ),
+        }
     }
 }
 
-/// `old` is a file before and after a patch, and `new` another version of that pair. Finds a change that
-/// has a twin, and is in another block now.
+/// `old` is a file before and after a patch, and `new` another version of that pair.
 pub fn stray(old: [&[u8]; 2], new: [&[u8]; 2]) -> Option<Stray> {
-    let [old, new] =
-        [old, new].map(|pair| pair.map(|text| text.lines_with_terminator().collect::<Lines<'_>>()));
-    let (before, after) = (scoped_changes(&old), scoped_changes(&new));
+    let pairs =
+        [old, new].map(|pair| pair.map(|text| text.lines_with_terminator().collect::<Vec<_>>()));
+    let [old, new] = pairs
+        .each_ref()
+        .map(|pair| pair.each_ref().map(Vec::as_slice));
+    let (before, after) = (scoped_changes(old), scoped_changes(new));
     let [had, has] =
         [&before, &after].map(|changes| changes.iter().map(Scoped::key).collect::<FxHashSet<_>>());
     let mut arrivals = FxHashMap::<_, VecDeque<_>>::default();
     for change in after.iter().filter(|change| !had.contains(&change.key())) {
-        arrivals.entry(&change.text).or_default().push_back(change);
+        arrivals.entry(change.text).or_default().push_back(change);
     }
-    let departures = before.iter().filter(|change| !has.contains(&change.key()));
-    let moves =
-        departures.filter_map(|from| Some((from, arrivals.get_mut(&from.text)?.pop_front()?)));
-    let moves: Vec<_> = moves.collect();
-    if moves.is_empty() {
-        return None;
-    }
-
-    let twins = [&old[0], &new[0]].map(|lines| repeated(lines));
-    let mut growth = FxHashMap::<&[u8], isize>::default();
-    for (lines, step) in [(&old[0], -1), (&new[0], 1)] {
-        for line in lines {
-            *growth.entry(line.trim_ascii()).or_default() += step;
+    let (mut moves, mut gone) = (Vec::new(), Vec::new());
+    for from in before.iter().filter(|change| !has.contains(&change.key())) {
+        match arrivals.get_mut(&from.text).and_then(VecDeque::pop_front) {
+            Some(to) => moves.push((from, to)),
+            None => gone.push(from),
         }
     }
-    moves.into_iter().find_map(|(from, to)| {
-        let runs = old[0][from.line.saturating_sub(TWIN_LINES - 1)..].windows(TWIN_LINES);
-        let mut around = runs.take(TWIN_LINES);
-        let has_twin = around.any(|run| twins.iter().any(|twins| twins.contains(run)));
-        let mut left = from
-            .blocks
-            .iter()
-            .rev()
-            .filter(|line| !to.blocks.contains(line));
-        let mut entered = to
-            .blocks
-            .iter()
-            .rev()
-            .filter(|line| !from.blocks.contains(line));
-        let (meant, taken) = (left.clone().next()?, entered.clone().next()?);
+    if moves.is_empty() && gone.is_empty() {
+        return None;
+    }
+    let counts = [old[0], new[0]].map(|lines| tally(lines.windows(RUN)));
+    let count = |run: Lines<'_>| {
+        counts
+            .each_ref()
+            .map(|counts| counts.get(run).copied().unwrap_or(0))
+    };
+    moves.retain(|(from, _)| {
+        runs(old[0], from.places[0]).any(|run| count(run).iter().any(|n| *n > 1))
+    });
+    gone.retain(|from| {
+        runs(old[1], from.places[1])
+            .map(count)
+            .any(|[was, is]| is > was)
+    });
+    moved(&moves, [old[0], new[0]]).or_else(|| dropped(&gone, old, new[1]))
+}
+
+/// `moves` have twins, and other blocks around them in the second of `files` than in the first.
+fn moved(moves: &[(&Scoped<'_>, &Scoped<'_>)], files: Pair<'_>) -> Option<Stray> {
+    let [was, is] = files.map(|lines| tally(lines.iter().map(|line| line.trim_ascii())));
+    moves.iter().find_map(|(from, to)| {
+        let (left, entered) = (from.blocks_beyond(to), to.blocks_beyond(from));
+        let (meant, taken) = (text(left.last()?), text(entered.last()?));
         // If a block's first line was only edited, the old one is gone and the other is new.
-        let differ = left.any(|line| growth[line] >= 0) || entered.any(|line| growth[line] <= 0);
-        (has_twin && differ).then(|| Stray {
-            meant: meant.to_str_lossy().into(),
-            taken: taken.to_str_lossy().into(),
-        })
+        let differ = left.iter().any(|line| is.get(line) >= was.get(line))
+            || entered.iter().any(|line| is.get(line) <= was.get(line));
+        differ.then_some(Stray::Moved { meant, taken })
+    })
+}
+
+/// The new file had each of `gone` already. That is not so in a block that still has the old lines.
+fn dropped(gone: &[&Scoped<'_>], old: Pair<'_>, result: Lines<'_>) -> Option<Stray> {
+    let wanted: FxHashSet<_> = gone
+        .iter()
+        .flat_map(|change| runs(old[0], change.places[0]))
+        .collect();
+    // Each wanted run with its blocks, by the number of its first line.
+    let places = [old[0], old[1], result].map(|lines| {
+        let mut blocks = Blocks::new(lines);
+        let found = lines
+            .windows(RUN)
+            .enumerate()
+            .filter(|(_, run)| wanted.contains(run));
+        let found = found.map(|(at, run)| (at, (run, blocks.around(at + 1, run[1]))));
+        found.collect::<BTreeMap<_, _>>()
+    });
+    let [before, patched, now] = places.each_ref().map(|places| tally(places.values()));
+    gone.iter().find_map(|change| {
+        let start = change.places[0];
+        let own = places[0].range(start.saturating_sub(RUN - 1)..=start);
+        let broken = own
+            .map(|(_, run)| run)
+            .filter(|run| patched.get(run) < before.get(run));
+        let (back, away): (Vec<_>, Vec<_>) =
+            broken.partition(|run| now.get(run) >= before.get(run));
+        // Braces and blank lines alone come back by chance.
+        let has_words = |line: &&[u8]| line.iter().any(u8::is_ascii_alphanumeric);
+        let is_undone = back
+            .iter()
+            .any(|(run, _)| away.is_empty() || run.iter().all(has_words));
+        let meant = text(change.blocks.last()?);
+        is_undone.then_some(Stray::Dropped { meant })
     })
 }
 
 struct Scoped<'a> {
-    line: usize,
+    /// Where it starts, before and after.
+    places: [usize; 2],
     /// The lines that it removes, and those that it adds.
-    text: [&'a [&'a [u8]]; 2],
-    /// The first lines of the blocks around it, outermost first.
-    blocks: Lines<'a>,
+    text: Pair<'a>,
+    blocks: Vec<&'a [u8]>,
 }
 
-impl Scoped<'_> {
-    fn key(&self) -> ([&[&[u8]]; 2], &[&[u8]]) {
+impl<'a> Scoped<'a> {
+    fn key(&self) -> (Pair<'a>, Lines<'_>) {
         (self.text, &self.blocks)
     }
-}
 
-fn scoped_changes<'a>([old, new]: &'a [Lines<'a>; 2]) -> Vec<Scoped<'a>> {
-    let (mut open, mut next) = (Vec::<(usize, &[u8])>::new(), 0);
-    let outside =
-        |open: &[(usize, &[u8])], line| open.partition_point(|(outer, _)| *outer < depth(line));
-    let mut found = Vec::new();
-    for change in changes(&line_edits(old, new)) {
-        for line in &old[next..change.old.start] {
-            let outer = outside(&open, line);
-            if is_heading(line.trim_ascii()) && outer < MAX_DEPTH {
-                open.truncate(outer);
-                open.push((depth(line), line.trim_ascii()));
-            }
-        }
-        next = change.old.start;
-        let text = [&old[change.old], &new[change.new]];
-        let first = text
-            .into_iter()
-            .flatten()
-            .find(|line| !line.trim_ascii().is_empty());
-        let blocks = &open[..first.map_or(0, |line| outside(&open, line))];
-        found.push(Scoped {
-            line: next,
-            text,
-            blocks: blocks.iter().map(|(_, line)| *line).collect(),
-        });
+    fn blocks_beyond(&self, other: &Scoped<'_>) -> Vec<&'a [u8]> {
+        let blocks = self.blocks.iter().copied();
+        blocks.filter(|line| !other.blocks.contains(line)).collect()
     }
-    found
 }
 
-/// A label is indented like the block that it is in, and so counts as half a step deeper.
-fn depth(line: &[u8]) -> usize {
-    let words = line.trim_ascii_start();
-    2 * (line.len() - words.len()) + usize::from(is_label(words))
+fn scoped_changes([old, new]: Pair<'_>) -> Vec<Scoped<'_>> {
+    let mut blocks = Blocks::new(old);
+    let edits = line_edits(old, new);
+    let scoped = changes(&edits).map(|change| {
+        let places = [change.old.start, change.new.start];
+        let text = [&old[change.old], &new[change.new]];
+        let mut lines = text.into_iter().flatten().copied();
+        let first = lines.find(|line| !line.trim_ascii().is_empty());
+        let blocks = blocks.around(places[0], first.unwrap_or_default());
+        Scoped {
+            places,
+            text,
+            blocks,
+        }
+    });
+    scoped.collect()
 }
 
-fn repeated<'a, 'text>(lines: &'a [&'text [u8]]) -> FxHashSet<&'a [&'text [u8]]> {
-    let mut seen = FxHashSet::default();
-    let runs = lines.windows(TWIN_LINES);
-    runs.filter(|run| !seen.insert(*run)).collect()
+fn runs(lines: Lines<'_>, place: usize) -> impl Iterator<Item = Lines<'_>> {
+    lines[place.saturating_sub(RUN - 1)..]
+        .windows(RUN)
+        .take(RUN)
+}
+
+fn tally<T: std::hash::Hash + Eq>(items: impl Iterator<Item = T>) -> FxHashMap<T, usize> {
+    let mut counts = FxHashMap::default();
+    items.for_each(|item| *counts.entry(item).or_default() += 1);
+    counts
+}
+
+fn text(line: &[u8]) -> String {
+    line.to_str_lossy().into()
 }

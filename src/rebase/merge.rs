@@ -124,7 +124,7 @@ fn merge_file(
         let (text, clean) = git::merge_text([&old, &upstream, &patched], ["upstream", label])?;
         let conflict = match clean {
             true => scope::stray([&old, &patched], [&upstream, &text])
-                .map(|stray| format!("{stray}; move it if that is wrong")),
+                .map(|stray| format!("{stray}; mend that if it is wrong")),
             false => Some("both changed the same lines".into()),
         };
         return Ok((Some(File::new(mode, text)), conflict));

@@ -231,6 +231,32 @@ fn a_patch_does_not_follow_the_twin_of_its_file() {
 }
 
 #[test]
+fn a_change_that_only_a_twin_has_is_not_absorbed() {
+    let file = |names: &[&str]| {
+        names
+            .iter()
+            .flat_map(|name| lines_of(name, 0))
+            .collect::<String>()
+    };
+    let tune = |text: String| text.replacen("step 4;", "tuned;", 1);
+    let sandbox = Sandbox::with_empty_set();
+    let old = file(&["q4", "q5", "q6"]);
+    sandbox.write("base/k.c", &old);
+    sandbox.add_patch("1", diff("k.c", &old, &tune(old.clone())), "");
+    sandbox.ok(&["lock"]);
+    sandbox.write("next/k.c", tune(file(&["q2", "q5", "q6", "q4"])));
+    sandbox
+        .run(&["rebase", "--onto", "next"])
+        .exits(3)
+        .says("k.c: a change in `case q4:` was dropped");
+    let mended = tune(file(&["q2", "q5", "q6"])) + &tune(file(&["q4"]));
+    sandbox.write(".lfpatch/rebase/k.c", &mended);
+    sandbox.ok(&["rebase", "--continue"]);
+    sandbox.ok(&["apply"]);
+    assert_eq!(sandbox.read("build/tree/k.c"), mended);
+}
+
+#[test]
 fn export_stops_where_git_took_a_later_patch_to_a_twin() {
     let file = |arms: &[&[String]]| format!("void f() {{\n{}}}\n", arms.concat().concat());
     let (q4, q8) = (lines_of("q4", 0), lines_of("q8", 0));
