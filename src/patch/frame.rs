@@ -15,26 +15,20 @@ const MAX_CONTEXT: usize = 40;
 /// A hunk whose every line is commoner than this is in a table, and no twin is sought for it.
 const MAX_PLACES: usize = 1000;
 
-/// One hunk.
-pub(super) struct Frame {
-    /// Its lines in the old file, context included.
-    pub old: Range<usize>,
-    pub changes: Vec<Change>,
-}
-
 /// Lines of the old file, and those of the new one that replace them.
 pub(super) struct Change {
     pub old: Range<usize>,
     pub new: Range<usize>,
 }
 
-pub(super) fn frames(old: &[&[u8]], edits: &[DiffOp]) -> Vec<Frame> {
+/// Each hunk's lines in `old`, context included.
+pub(super) fn frames(old: &[&[u8]], changes: &[Change]) -> Vec<Range<usize>> {
     let lines = Lines::new(old);
-    let mut runs: Vec<Run> = Vec::new();
+    let mut runs = Vec::new();
     // Runs are joined twice: what the usual context joins is judged as one hunk.
-    for change in changes(edits) {
+    for change in changes {
         let run = Run {
-            changes: vec![change],
+            lines: change.old.clone(),
             context: CONTEXT,
         };
         run.join(&mut runs);
@@ -45,11 +39,9 @@ pub(super) fn frames(old: &[&[u8]], edits: &[DiffOp]) -> Vec<Frame> {
             .unwrap_or(CONTEXT);
         run.join(&mut runs);
     }
-    let frame = |run: Run| Frame {
-        old: run.span(run.context, old.len()),
-        changes: run.changes,
-    };
-    runs.into_iter().map(frame).collect()
+    runs.iter()
+        .map(|run| run.span(run.context, old.len()))
+        .collect()
 }
 
 /// Positions are summed from the lengths, since `similar` can misstate where an empty side stands.
@@ -67,23 +59,21 @@ pub(super) fn changes(edits: &[DiffOp]) -> impl Iterator<Item = Change> {
 
 /// Changes that share a hunk. Its context is equal on both sides, as patch programs expect.
 struct Run {
-    changes: Vec<Change>,
+    lines: Range<usize>,
     context: usize,
 }
 
 impl Run {
     fn span(&self, context: usize, lines: usize) -> Range<usize> {
-        let (first, last) = (&self.changes[0], &self.changes[self.changes.len() - 1]);
-        first.old.start.saturating_sub(context)..lines.min(last.old.end + context)
+        self.lines.start.saturating_sub(context)..lines.min(self.lines.end + context)
     }
 
     /// Puts it after `runs`, as one with those that it reaches.
     fn join(mut self, runs: &mut Vec<Self>) {
         let whole = |run: &Self| run.span(run.context, usize::MAX);
-        while let Some(mut last) = runs.pop_if(|last| whole(last).end >= whole(&self).start) {
-            last.context = last.context.max(self.context);
-            last.changes.append(&mut self.changes);
-            self = last;
+        while let Some(last) = runs.pop_if(|last| whole(last).end >= whole(&self).start) {
+            self.context = self.context.max(last.context);
+            self.lines.start = last.lines.start;
         }
         runs.push(self);
     }

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use similar::{Algorithm, DiffOp};
 
 use super::binary;
-use super::frame::frames;
+use super::frame::{changes, frames};
 use super::place::is_heading;
 use crate::Result;
 use crate::digest::{Digest, ObjectId};
@@ -113,28 +113,32 @@ pub(super) fn hunks(out: &mut Vec<u8>, old: &[u8], new: &[u8]) -> Result<()> {
     let (mut heading, mut searched) = ("", 0);
     // How many lines the hunks so far have added.
     let mut growth = 0_isize;
-    for frame in frames(&old, &line_edits(&old, &new)) {
-        let new_start = frame.old.start.saturating_add_signed(growth);
-        for change in &frame.changes {
+    let changes: Vec<_> = changes(&line_edits(&old, &new)).collect();
+    let mut rest = &changes[..];
+    for frame in frames(&old, &changes) {
+        let inside;
+        (inside, rest) = rest.split_at(rest.partition_point(|change| change.old.end <= frame.end));
+        let new_start = frame.start.saturating_add_signed(growth);
+        for change in inside {
             growth += change.new.len() as isize - change.old.len() as isize;
         }
-        let new_lines = new_start..frame.old.end.saturating_add_signed(growth);
-        let (from, to) = (range(frame.old.clone()), range(new_lines));
-        let mut above = old[searched..frame.old.start].iter();
+        let new_lines = new_start..frame.end.saturating_add_signed(growth);
+        let (from, to) = (range(frame.clone()), range(new_lines));
+        let mut above = old[searched..frame.start].iter();
         heading = above
             .rfind(|line| is_heading(line))
             .map_or(heading, |line| cut(line));
-        searched = frame.old.start;
+        searched = frame.start;
         let gap = if heading.is_empty() { "" } else { " " };
         writeln!(out, "@@ -{from} +{to} @@{gap}{heading}")?;
-        let mut next = frame.old.start;
-        for change in frame.changes {
+        let mut next = frame.start;
+        for change in inside {
             lines(out, b' ', &old[next..change.old.start]);
             next = change.old.end;
-            lines(out, b'-', &old[change.old]);
-            lines(out, b'+', &new[change.new]);
+            lines(out, b'-', &old[change.old.clone()]);
+            lines(out, b'+', &new[change.new.clone()]);
         }
-        lines(out, b' ', &old[next..frame.old.end]);
+        lines(out, b' ', &old[next..frame.end]);
     }
     Ok(())
 }
