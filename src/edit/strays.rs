@@ -1,12 +1,12 @@
 //! After an earlier commit is changed, git merges the later ones, and can take a block for its twin.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Record;
 use super::exporter::Candidate;
 use crate::Result;
 use crate::selection::Selection;
-use crate::set::Set;
+use crate::set::{Precedent, Set};
 use crate::tree::Tree;
 
 /// Holds each commit against its patch, as that applies to `base` in the set.
@@ -17,31 +17,21 @@ pub fn refuse(
     base: &Tree,
     candidates: &[Candidate<'_>],
 ) -> Result<()> {
-    let commits: FxHashMap<&str, _> = candidates
-        .iter()
-        .filter_map(|candidate| Some((&*candidate.origin?.1.id, candidate)))
-        .collect();
-    let patches: FxHashMap<&str, _> = selection
-        .patches
-        .iter()
-        .map(|it| (&*it.patch.id, *it))
-        .collect();
-    let recorded = record
-        .entries
-        .iter()
-        .filter_map(|entry| patches.get(&*entry.id));
-    let recorded: Vec<_> = recorded.copied().collect();
-    let mut after = base.clone();
-    for (selected, step) in recorded.iter().zip(set.steps(&recorded)?) {
-        let before = after.clone();
-        step.apply(&mut after)?;
-        let Some(now) = commits.get(&*selected.patch.id) else {
-            continue;
-        };
-        let hint =
-            "move it back with `git commit --fixup`; if it belongs there, export with --force";
-        step.refuse_stray([&before, &after], [now.before, &now.commit.tree])
-            .map_err(|error| error.hint(hint))?;
+    let recorded: FxHashSet<_> = record.entries.iter().map(|entry| &entry.id).collect();
+    let mut patches = selection.patches.clone();
+    patches.retain(|it| recorded.contains(&it.patch.id));
+    let steps = set.steps(&patches)?;
+    let precedent = Precedent::of(base, &steps);
+    let steps: FxHashMap<_, _> = patches.iter().map(|it| &it.patch.id).zip(&steps).collect();
+    let hint = "move it back with `git commit --fixup`; if it belongs there, export with --force";
+    for candidate in candidates {
+        if let Some((_, entry)) = candidate.origin {
+            precedent.hold(
+                steps[&entry.id],
+                [candidate.before, &candidate.commit.tree],
+                hint,
+            )?;
+        }
     }
     Ok(())
 }

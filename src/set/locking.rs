@@ -89,8 +89,12 @@ impl Set {
         }
         let locked = self.lock_release(release, &ground, texts)?;
         let top = |release: &LockedRelease| release.pins().last().map(|pin| pin.tree);
-        if let Some((old, same)) = old.zip(same).filter(|(_, same)| top(same) != top(&locked)) {
-            self.vet_new_pin(old, same, &ground, texts)?;
+        match (old, same) {
+            (Some(old), None) => self.vet_new_release(old, release, &ground, texts)?,
+            (Some(old), Some(same)) if top(same) != top(&locked) => {
+                self.vet_new_pin(old, same, &ground, texts)?
+            }
+            _ => {}
         }
         Ok(locked)
     }

@@ -10,6 +10,7 @@ mod ground;
 mod leaning;
 mod locking;
 mod patches;
+mod precedent;
 mod repin;
 mod strays;
 
@@ -30,6 +31,7 @@ pub use ground::{Ground, Layer};
 pub(crate) use leaning::Replayer;
 pub use locking::Moves;
 pub use patches::Step;
+pub(crate) use precedent::Precedent;
 
 /// Where `edit` and `rebase` keep their work, from the set's root. Unlike `build/`, it is not
 /// safe to delete.

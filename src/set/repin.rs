@@ -1,17 +1,18 @@
-//! What must hold before `lock` pins an edited folder. The new pin forgets the old one, which a
-//! rebase needs for any patch that no longer fits.
+//! What must hold before `lock` pins a base that no rebase has seen: an edited folder, or a new release.
 
 use super::patches::Texts;
-use super::{Ground, Set, Step};
+use super::{Ground, Precedent, Set, Step};
 use crate::lock::{Lock, LockedRelease};
+use crate::manifest::{Os, Release};
 use crate::patch::{Diff, Guesses, PatchText, write};
-use crate::selection::Selection;
+use crate::selection::{Request, Selection};
 use crate::tree::Tree;
 use crate::{Error, Result};
 
 impl Set {
-    /// Every patch must apply to `ground`, optional ones too. One that is as `lock` records it must
-    /// also change the same place as on the `pinned` ground, wherever that can still be had.
+    /// The new pin forgets the old one, which a rebase needs. So every patch must apply to `ground`,
+    /// optional ones too. One that is as `lock` records it must also change the same place as on the
+    /// `pinned` ground, wherever that can still be had.
     pub(super) fn vet_new_pin(
         &self,
         lock: &Lock,
@@ -46,6 +47,32 @@ impl Set {
             }
         }
         Ok(())
+    }
+
+    /// The patches that `release` shares with the last one in `lock` must stay in their blocks.
+    pub(super) fn vet_new_release(
+        &self,
+        lock: &Lock,
+        release: &Release,
+        ground: &Ground,
+        texts: &Texts<'_>,
+    ) -> Result<()> {
+        let mut known = self.manifest.releases.iter().rev();
+        let Some((other, locked)) = known.find_map(|it| Some((it, lock.release(&it.name)?))) else {
+            return Ok(());
+        };
+        let other_ground = self.ground(other, Some(locked))?;
+        let hint = format!(
+            "take the release out again, and add it with `lfpatch rebase --release {} --as {} --onto {}`",
+            other.name, release.name, release.base
+        );
+        Os::ALL.into_iter().try_for_each(|os| {
+            let [old, new] = [other, release].map(|it| {
+                let selection = self.select(&Request::default_for(&it.name, os))?;
+                self.steps_from(&selection.patches, texts)
+            });
+            Precedent::of(&other_ground.tree, &old?).hold_all(&ground.tree, &new?, &hint)
+        })
     }
 }
 

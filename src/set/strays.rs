@@ -3,8 +3,7 @@
 use fixedbitset::FixedBitSet;
 
 use super::leaning::Replayer;
-use super::{Set, Step};
-use crate::patch::scope;
+use super::{Precedent, Set, Step};
 use crate::selection::Selection;
 use crate::tree::Tree;
 use crate::{Error, Result};
@@ -67,38 +66,11 @@ fn hold_against_defaults(selection: &Selection<'_>, ground: &Tree, steps: &[Step
     if !selection.patches.iter().any(|it| it.patch.optional) {
         return Ok(());
     }
-    let (mut plain, mut tree) = (ground.clone(), ground.clone());
-    for (selected, step) in selection.patches.iter().zip(steps) {
-        let (plain_before, before) = (plain.clone(), tree.clone());
-        step.apply(&mut tree)?;
-        if selected.patch.optional {
-            continue;
-        } else if step.apply(&mut plain).is_err() {
-            break;
-        }
-        step.refuse_stray([&plain_before, &plain], [&before, &tree])
-            .map_err(|error| error.hint("an optional patch causes that; put it after this one"))?;
-    }
-    Ok(())
-}
-
-impl Step {
-    /// Refuses a change that is in another block between the `new` trees than between the `old`.
-    /// See [`scope::stray`].
-    pub fn refuse_stray(&self, old: [&Tree; 2], new: [&Tree; 2]) -> Result<()> {
-        for path in self.diff.paths() {
-            let files = [old[0], old[1], new[0], new[1]].map(|tree| tree.get(path));
-            let [Some(a), Some(b), Some(c), Some(d)] = files else {
-                continue;
-            };
-            if a.same_as(c)? {
-                continue;
-            }
-            let [a, b, c, d] = [a, b, c, d].map(|file| file.blob.bytes());
-            if let Some(stray) = scope::stray([&a?, &b?], [&c?, &d?]) {
-                return Err(Error::patch(format!("{}: {path}: {stray}", self.label)));
-            }
-        }
-        Ok(())
-    }
+    let defaults = selection.patches.iter().zip(steps);
+    let defaults = defaults.filter_map(|(it, step)| (!it.patch.optional).then_some(step));
+    Precedent::of(ground, defaults).hold_all(
+        ground,
+        steps,
+        "an optional patch causes that; put it after this one",
+    )
 }

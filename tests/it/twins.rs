@@ -16,6 +16,11 @@ fn lines_of(name: &str, kind: usize) -> Vec<String> {
     first.chain((0..10).map(step)).collect()
 }
 
+/// Arms of one kind.
+fn arms(names: &[&str]) -> String {
+    names.iter().flat_map(|name| lines_of(name, 0)).collect()
+}
+
 proptest! {
     #![proptest_config(seeded(600))]
 
@@ -141,28 +146,22 @@ fn leaving_a_patch_out_does_not_send_another_to_a_twin() {
 
 #[test]
 fn an_optional_patch_does_not_send_another_to_a_twin() {
-    let file = |names: &[&str]| {
-        names
-            .iter()
-            .flat_map(|name| lines_of(name, 0))
-            .collect::<String>()
-    };
     let sandbox = Sandbox::with_empty_set();
-    sandbox.write("base/k.c", file(&["q4"]));
+    sandbox.write("base/k.c", arms(&["q4"]));
     let optional = "optional = true";
     sandbox.add_patch(
         "above",
-        diff("k.c", &file(&["q4"]), &file(&["q2", "q4"])),
+        diff("k.c", &arms(&["q4"]), &arms(&["q2", "q4"])),
         optional,
     );
     sandbox.add_patch(
         "below",
-        diff("k.c", &file(&["q4"]), &file(&["q4", "q8"])),
+        diff("k.c", &arms(&["q4"]), &arms(&["q4", "q8"])),
         optional,
     );
     sandbox.add_patch(
         "tunes",
-        line_patch("k.c", &file(&["q4"]), "    step 4;", "    tuned;"),
+        line_patch("k.c", &arms(&["q4"]), "    step 4;", "    tuned;"),
         "",
     );
     sandbox.ok(&["lock"]);
@@ -173,8 +172,29 @@ fn an_optional_patch_does_not_send_another_to_a_twin() {
     sandbox.ok(&["apply", "--with", "below"]);
     assert_eq!(
         sandbox.read("build/tree/k.c"),
-        file(&["q4", "q8"]).replacen("step 4;", "tuned;", 1)
+        arms(&["q4", "q8"]).replacen("step 4;", "tuned;", 1)
     );
+}
+
+#[test]
+fn a_release_added_by_hand_does_not_send_a_patch_to_a_twin() {
+    let sandbox = Sandbox::with_empty_set();
+    sandbox.write("base/k.c", arms(&["q4"]));
+    sandbox.add_patch(
+        "1",
+        line_patch("k.c", &arms(&["q4"]), "    step 4;", "    tuned;"),
+        "",
+    );
+    sandbox.ok(&["lock"]);
+    sandbox.extend_manifest("[[release]]\nname = \"next\"\nbase = { path = \"next\" }\n");
+    sandbox.write("next/k.c", arms(&["q2", "q4"]));
+    sandbox
+        .run(&["lock"])
+        .exits(3)
+        .says("a change went from `case q4:` to similar lines in `case q2:`")
+        .says("--as next --onto next");
+    sandbox.write("next/k.c", arms(&["q4", "q8"]));
+    sandbox.ok(&["lock"]);
 }
 
 #[test]
@@ -232,24 +252,18 @@ fn a_patch_does_not_follow_the_twin_of_its_file() {
 
 #[test]
 fn a_change_that_only_a_twin_has_is_not_absorbed() {
-    let file = |names: &[&str]| {
-        names
-            .iter()
-            .flat_map(|name| lines_of(name, 0))
-            .collect::<String>()
-    };
     let tune = |text: String| text.replacen("step 4;", "tuned;", 1);
     let sandbox = Sandbox::with_empty_set();
-    let old = file(&["q4", "q5", "q6"]);
+    let old = arms(&["q4", "q5", "q6"]);
     sandbox.write("base/k.c", &old);
     sandbox.add_patch("1", diff("k.c", &old, &tune(old.clone())), "");
     sandbox.ok(&["lock"]);
-    sandbox.write("next/k.c", tune(file(&["q2", "q5", "q6", "q4"])));
+    sandbox.write("next/k.c", tune(arms(&["q2", "q5", "q6", "q4"])));
     sandbox
         .run(&["rebase", "--onto", "next"])
         .exits(3)
         .says("k.c: a change in `case q4:` was dropped");
-    let mended = tune(file(&["q2", "q5", "q6"])) + &tune(file(&["q4"]));
+    let mended = tune(arms(&["q2", "q5", "q6"])) + &tune(arms(&["q4"]));
     sandbox.write(".lfpatch/rebase/k.c", &mended);
     sandbox.ok(&["rebase", "--continue"]);
     sandbox.ok(&["apply"]);
