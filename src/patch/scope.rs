@@ -49,14 +49,12 @@ pub fn stray(old: [&[u8]; 2], new: [&[u8]; 2]) -> Option<Stray> {
         .each_ref()
         .map(|pair| pair.each_ref().map(Vec::as_slice));
     let (before, after) = (scoped_changes(old), scoped_changes(new));
-    let [had, has] =
-        [&before, &after].map(|changes| changes.iter().map(Scoped::key).collect::<FxHashSet<_>>());
     let mut arrivals = FxHashMap::<_, VecDeque<_>>::default();
-    for change in after.iter().filter(|change| !had.contains(&change.key())) {
+    for change in surplus(&after, &before) {
         arrivals.entry(change.text).or_default().push_back(change);
     }
     let (mut moves, mut gone) = (Vec::new(), Vec::new());
-    for from in before.iter().filter(|change| !has.contains(&change.key())) {
+    for from in surplus(&before, &after) {
         match arrivals.get_mut(&from.text).and_then(VecDeque::pop_front) {
             Some(to) => moves.push((from, to)),
             None => gone.push(from),
@@ -165,6 +163,18 @@ fn scoped_changes([old, new]: Pair<'_>) -> Vec<Scoped<'_>> {
         }
     });
     scoped.collect()
+}
+
+/// Those of `changes` that are left when each of `others` takes one away that is just like it.
+fn surplus<'a, 'text>(
+    changes: &'a [Scoped<'text>],
+    others: &'a [Scoped<'text>],
+) -> impl Iterator<Item = &'a Scoped<'text>> {
+    let mut counts = tally(others.iter().map(Scoped::key));
+    changes.iter().filter(move |change| {
+        let count = counts.get_mut(&change.key()).filter(|count| **count > 0);
+        count.map(|count| *count -= 1).is_none()
+    })
 }
 
 fn runs(lines: Lines<'_>, place: usize) -> impl Iterator<Item = Lines<'_>> {

@@ -8,6 +8,7 @@ use crate::tree::Tree;
 use crate::{Error, Result};
 
 /// By each patch's label, the trees before and after it.
+#[derive(Default)]
 pub struct Precedent<'a>(FxHashMap<&'a str, [Tree; 2]>);
 
 impl<'a> Precedent<'a> {
@@ -20,6 +21,10 @@ impl<'a> Precedent<'a> {
             Some((&*step.label, [before, tree.clone()]))
         };
         Self(steps.into_iter().map_while(effect).collect())
+    }
+
+    pub fn forget(&mut self, step: &Step) {
+        self.0.remove(&*step.label);
     }
 
     /// Refuses a change of `step` that is in another block between the `new` trees; see [`scope::stray`].

@@ -1,18 +1,16 @@
 //! What must hold before `lock` pins a base that no rebase has seen: an edited folder, or a new release.
 
 use super::patches::Texts;
-use super::{Ground, Precedent, Set, Step};
+use super::{Ground, Precedent, Set};
+use crate::Result;
 use crate::lock::{Lock, LockedRelease};
 use crate::manifest::{Os, Release};
-use crate::patch::{Diff, Guesses, PatchText, write};
 use crate::selection::{Request, Selection};
-use crate::tree::Tree;
-use crate::{Error, Result};
 
 impl Set {
     /// The new pin forgets the old one, which a rebase needs. So every patch must apply to `ground`,
-    /// optional ones too. One that is as `lock` records it must also change the same place as on the
-    /// `pinned` ground, wherever that can still be had.
+    /// optional ones too. One that is as `lock` records it must also stay in the blocks that it changes on
+    /// the `pinned` ground, wherever that can still be had.
     pub(super) fn vet_new_pin(
         &self,
         lock: &Lock,
@@ -23,28 +21,21 @@ impl Set {
         let old_ground = self.pinned_ground(pinned).ok();
         for (selection, _) in Selection::covering(&self.manifest, &pinned.name)? {
             let steps = self.steps_from(&selection.patches, texts)?;
-            let mut old = old_ground.as_ref().map(|old| old.tree.clone());
-            let mut new = ground.tree.clone();
+            let mut precedent = old_ground
+                .as_ref()
+                .map(|old| Precedent::of(&old.tree, &steps))
+                .unwrap_or_default();
+            // A patch that changed too may be made for the new base.
             for (selected, step) in selection.patches.iter().zip(&steps) {
-                let (old_before, new_before) = (old.clone(), new.clone());
-                step.apply(&mut new)?;
-                old.take_if(|old| step.apply(old).is_err());
-                let is_locked =
-                    || lock.patches.get(&selected.variant.file) == Some(&step.diff.text().digest());
-                if let Some((before, after)) = old_before.as_ref().zip(old.as_ref())
-                    && !fares_alike(step, [before, after], [&new_before, &new])?
-                    && is_locked()
-                {
-                    return Err(Error::patch(format!(
-                        "{} applies to the edited base, but perhaps not where it did before",
-                        step.label
-                    ))
-                    .hint(format!(
-                        "`lfpatch rebase --release {} --onto {}` merges it",
-                        pinned.name, selection.release.base
-                    )));
+                if lock.patches.get(&selected.variant.file) != Some(&step.diff.text().digest()) {
+                    precedent.forget(step);
                 }
             }
+            let hint = format!(
+                "`lfpatch rebase --release {} --onto {}` merges the patch",
+                pinned.name, selection.release.base
+            );
+            precedent.hold_all(&ground.tree, &steps, &hint)?;
         }
         Ok(())
     }
@@ -74,27 +65,4 @@ impl Set {
             Precedent::of(&other_ground.tree, &old?).hold_all(&ground.tree, &new?, &hint)
         })
     }
-}
-
-/// Whether `step` does to the new tree what it did to the old. Its own context may have had a twin
-/// there, so its change is written again with context that has none.
-fn fares_alike(step: &Step, old: [&Tree; 2], new: [&Tree; 2]) -> Result<bool> {
-    let part = |tree: &Tree| {
-        let mut part = Tree::default();
-        let files = step
-            .diff
-            .paths()
-            .map(|path| (path, tree.get(path).cloned()));
-        part.update(files).map(|()| part)
-    };
-    let (before, mut result) = (part(old[0])?, part(new[0])?);
-    if before.diff(&result)?.is_empty() {
-        return Ok(true);
-    }
-    let text = write::diff(&before, &part(old[1])?)?;
-    let applies = text.is_empty()
-        || Diff::parse(PatchText::new(text), 1)?
-            .apply(&mut result, Guesses::NONE)
-            .is_ok();
-    Ok(applies && result.diff(&part(new[1])?)?.is_empty())
 }

@@ -199,7 +199,7 @@ fn a_release_added_by_hand_does_not_send_a_patch_to_a_twin() {
 
 #[test]
 fn lock_does_not_follow_a_patch_to_its_twin_in_an_edited_base() {
-    let arm = |name: &str, step: &str| format!(" case {name}:\n a;\n {step};\n b;\n");
+    let arm = |name: &str, step: &str| format!("case {name}:\n a;\n {step};\n b;\n");
     let file = |q4, q8| format!("{}{}{}", arm("q4", q4), arm("q8", q8), numbered(9));
     let sandbox = Sandbox::with_empty_set();
     sandbox.write("base/k.c", file("old", "old"));
@@ -214,7 +214,7 @@ fn lock_does_not_follow_a_patch_to_its_twin_in_an_edited_base() {
         sandbox
             .run(&["lock"])
             .exits(3)
-            .says("perhaps not where it did before")
+            .says("a change went from `case q8:`")
             .says("--onto base");
         assert_eq!(sandbox.read(lfpatch::lock::PATH), lock);
     }
