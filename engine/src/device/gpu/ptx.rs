@@ -19,7 +19,7 @@ pub fn module(image: &[u8], symbol: &str, formats: u64) -> CString {
     for piece in pieces {
         let (format, code) = piece.split_once(';').expect("a mark ends");
         if formats >> format.parse::<u32>().expect("a mark has a number") & 1 == 0 {
-            // The driver takes only `exit` for the end of a path, and drops what follows it.
+            // `ptxas` takes only `exit` for the end of a path, and drops what follows it.
             text += "trap; exit;";
         }
         text += code;
