@@ -33,17 +33,19 @@ pub fn find(
     let (sources, targets) = (sketches(&removed), sketches(&added));
     let sources = sources.into_iter().collect::<Result<Vec<_>>>()?;
     let targets = targets.into_iter().collect::<Result<Vec<_>>>()?;
-    let mut pairs = similar_pairs(&sources, &targets.iter().collect::<Vec<_>>());
+    let mut pairs = similar_pairs(&sources, &targets);
     // A wanted file may be gone for good, and its twin be the one that was renamed. Of an edited
-    // folder, such another file may no longer be there to read.
-    let claimed: FxHashSet<_> = pairs.iter().map(|pair| pair.to).collect();
-    let claimed = targets
-        .iter()
-        .filter(|target| claimed.contains(target.path));
-    let claimed: Vec<_> = claimed.collect();
-    if !claimed.is_empty() {
-        let rivals: Vec<_> = sketches(&others).into_iter().flatten().collect();
-        pairs.extend(similar_pairs(&rivals, &claimed));
+    // folder, such a rival may no longer be there to read.
+    if !pairs.is_empty() {
+        let claimed: FxHashSet<_> = pairs.iter().map(|pair| pair.to).collect();
+        let claimed = targets
+            .iter()
+            .filter(|target| claimed.contains(target.path));
+        let mut rivals: Vec<_> = sketches(&others).into_iter().flatten().collect();
+        let claims = similar_pairs(&rivals, claimed);
+        let claimants: FxHashSet<_> = claims.iter().map(|pair| pair.from).collect();
+        rivals.retain(|rival| claimants.contains(rival.path));
+        pairs.extend(similar_pairs(&rivals, &targets));
     }
     pairs.sort_by(|a, b| {
         b.rank()
@@ -85,7 +87,11 @@ fn sketches<'a>(files: &[(&'a BString, &File)]) -> Vec<Result<Sketch<'a>>> {
     files.par_iter().map(sketch).collect()
 }
 
-fn similar_pairs<'a>(sources: &[Sketch<'a>], targets: &[&Sketch<'a>]) -> Vec<Pair<'a>> {
+fn similar_pairs<'a: 'b, 'b>(
+    sources: &[Sketch<'a>],
+    targets: impl IntoIterator<Item = &'b Sketch<'a>>,
+) -> Vec<Pair<'a>> {
+    let targets: Vec<_> = targets.into_iter().collect();
     let exhaustive = sources.len() * targets.len() <= MAX_PAIRS;
     let pairs = |source: &Sketch<'a>| {
         let compared = targets.iter().filter(|target| {
@@ -142,5 +148,27 @@ impl<'a> Sketch<'a> {
             .iter()
             .filter_map(|(line, bytes)| Some(other.lines.get(line)?.min(bytes)));
         shared.sum::<usize>() as f64 / larger
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tree::Tree;
+
+    #[test]
+    fn a_rival_takes_its_own_best_match_first() {
+        let tree = |files: [(&str, std::ops::Range<usize>); 2]| {
+            let mut tree = Tree::default();
+            for (path, lines) in files {
+                let text: String = lines.map(|line| format!("{line:03}\n")).collect();
+                tree.insert(path, File::new(Mode::Regular, text)).unwrap();
+            }
+            tree
+        };
+        let old = tree([("wanted", 0..100), ("rival", 70..170)]);
+        let new = tree([("a", 40..140), ("b", 70..170)]);
+        let found = find(&old.diff(&new).unwrap(), |path| path == "wanted").unwrap();
+        assert_eq!(found, [("wanted".into(), "a".into())]);
     }
 }
