@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use similar::{DiffOp, DiffTag};
+use similar::{Algorithm, DiffTag};
 
 pub(super) const CONTEXT: usize = 3;
 /// Every line of context is one more that another patch can break.
@@ -16,7 +16,7 @@ const MAX_CONTEXT: usize = 40;
 const MAX_PLACES: usize = 1000;
 
 /// Lines of the old file, and those of the new one that replace them.
-pub(super) struct Change {
+pub struct Change {
     pub old: Range<usize>,
     pub new: Range<usize>,
 }
@@ -44,10 +44,12 @@ pub(super) fn frames(old: &[&[u8]], changes: &[Change]) -> Vec<Range<usize>> {
         .collect()
 }
 
-/// Positions are summed from the lengths, since `similar` can misstate where an empty side stands.
-pub(super) fn changes(edits: &[DiffOp]) -> impl Iterator<Item = Change> {
+/// The changes that turn one list of lines into another.
+pub fn changes(old: &[&[u8]], new: &[&[u8]]) -> impl Iterator<Item = Change> + use<> {
+    let edits = similar::capture_diff_slices(Algorithm::Myers, old, new);
+    // Positions are summed from the lengths, so that an empty side has one too.
     let (mut old, mut new) = (0..0, 0..0);
-    edits.iter().filter_map(move |edit| {
+    edits.into_iter().filter_map(move |edit| {
         old = old.end..old.end + edit.old_range().len();
         new = new.end..new.end + edit.new_range().len();
         (edit.tag() != DiffTag::Equal).then(|| Change {

@@ -4,7 +4,7 @@ mod apply;
 mod binary;
 mod blocks;
 mod explain;
-mod frame;
+pub(crate) mod frame;
 pub mod header;
 mod hunk;
 mod names;

@@ -11,7 +11,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::blocks::Blocks;
 use super::frame::changes;
-use super::write::line_edits;
 
 /// A change is known by runs of this many lines, with its first among them.
 const RUN: usize = 3;
@@ -149,8 +148,7 @@ impl<'a> Scoped<'a> {
 
 fn scoped_changes([old, new]: Pair<'_>) -> Vec<Scoped<'_>> {
     let mut blocks = Blocks::new(old);
-    let edits = line_edits(old, new);
-    let scoped = changes(&edits).map(|change| {
+    let scoped = changes(old, new).map(|change| {
         let places = [change.old.start, change.new.start];
         let text = [&old[change.old], &new[change.new]];
         let mut lines = text.into_iter().flatten().copied();

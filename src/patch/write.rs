@@ -5,7 +5,6 @@ use std::ops::Range;
 
 use bstr::ByteSlice;
 use rustc_hash::{FxHashMap, FxHashSet};
-use similar::{Algorithm, DiffOp};
 
 use super::binary;
 use super::frame::{changes, frames};
@@ -50,11 +49,6 @@ pub fn diff(old: &Tree, new: &Tree) -> Result<Vec<u8>> {
 /// Git's test: a NUL byte near the start.
 pub fn is_binary(bytes: &[u8]) -> bool {
     bytes[..bytes.len().min(8000)].contains(&0)
-}
-
-/// The edits that turn one list of lines into another.
-pub fn line_edits(old: &[&[u8]], new: &[&[u8]]) -> Vec<DiffOp> {
-    similar::capture_diff_slices(Algorithm::Myers, old, new)
 }
 
 type Side<'a> = (&'a [u8], Option<&'a File>);
@@ -108,12 +102,12 @@ fn section(out: &mut Vec<u8>, (old_path, old): Side<'_>, (new_path, new): Side<'
     Ok(())
 }
 
-pub(super) fn hunks(out: &mut Vec<u8>, old: &[u8], new: &[u8]) -> Result<()> {
+fn hunks(out: &mut Vec<u8>, old: &[u8], new: &[u8]) -> Result<()> {
     let [old, new] = [old, new].map(|text| text.lines_with_terminator().collect::<Vec<_>>());
     let (mut heading, mut searched) = ("", 0);
     // How many lines the hunks so far have added.
     let mut growth = 0_isize;
-    let changes: Vec<_> = changes(&line_edits(&old, &new)).collect();
+    let changes: Vec<_> = changes(&old, &new).collect();
     let mut rest = &changes[..];
     for frame in frames(&old, &changes) {
         let inside;

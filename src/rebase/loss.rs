@@ -6,11 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bstr::{BString, ByteSlice};
-use similar::DiffTag;
 
 use super::merge::Renames;
 use crate::Result;
-use crate::patch::write::{is_binary, line_edits};
+use crate::patch::frame;
+use crate::patch::write::is_binary;
 use crate::tree::{Change, File, Mode, Tree, id_of};
 
 /// A tree before a patch and after it.
@@ -36,13 +36,10 @@ impl Lines {
             return Ok(());
         }
         let [old, new] = [&old, &new].map(|text| text.lines().collect::<Vec<_>>());
-        for edit in line_edits(&old, &new)
-            .iter()
-            .filter(|edit| edit.tag() != DiffTag::Equal)
-        {
+        for change in frame::changes(&old, &new) {
             for (lines, side) in [
-                (&old[edit.old_range()], &mut self.removed),
-                (&new[edit.new_range()], &mut self.added),
+                (&old[change.old], &mut self.removed),
+                (&new[change.new], &mut self.added),
             ] {
                 for line in lines
                     .iter()

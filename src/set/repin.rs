@@ -1,5 +1,7 @@
 //! What must hold before `lock` pins a base that no rebase has seen: an edited folder, or a new release.
 
+use rustc_hash::FxHashSet;
+
 use super::patches::Texts;
 use super::{Ground, Precedent, Set};
 use crate::Result;
@@ -57,12 +59,16 @@ impl Set {
             "take the release out again, and add it with `lfpatch rebase --release {} --as {} --onto {}`",
             other.name, release.name, release.base
         );
-        Os::ALL.into_iter().try_for_each(|os| {
-            let [old, new] = [other, release].map(|it| {
-                let selection = self.select(&Request::default_for(&it.name, os))?;
-                self.steps_from(&selection.patches, texts)
-            });
-            Precedent::of(&other_ground.tree, &old?).hold_all(&ground.tree, &new?, &hint)
-        })
+        let mut seen = FxHashSet::default();
+        for os in Os::ALL {
+            let [old, new] =
+                [other, release].map(|it| self.select(&Request::default_for(&it.name, os)));
+            let (old, new) = (old?, new?);
+            if seen.insert((old.digest(), new.digest())) {
+                let [old, new] = [old, new].map(|it| self.steps_from(&it.patches, texts));
+                Precedent::of(&other_ground.tree, &old?).hold_all(&ground.tree, &new?, &hint)?;
+            }
+        }
+        Ok(())
     }
 }

@@ -4,7 +4,7 @@ use fixedbitset::FixedBitSet;
 
 use super::leaning::Replayer;
 use super::{Precedent, Set, Step};
-use crate::selection::Selection;
+use crate::selection::{LeftOut, Selection};
 use crate::tree::Tree;
 use crate::{Error, Result};
 
@@ -27,10 +27,11 @@ impl Set {
         ground: &Tree,
         steps: &[Step],
     ) -> Result<()> {
-        let whole = selection.with_excluded();
-        if steps.is_empty() || whole.len() == steps.len() {
+        let mut left_out = selection.left_out.iter();
+        if steps.is_empty() || !left_out.any(|(_, why)| *why == LeftOut::Excluded) {
             return Ok(());
         }
+        let whole = selection.with_excluded();
         // A patch may well be left out because it cannot be read.
         let excluded = whole.iter().filter(|(_, is_kept)| !is_kept);
         let excluded: Vec<_> = excluded.map(|(patch, _)| self.step(patch).ok()).collect();
