@@ -6,10 +6,11 @@ use crate::{Error, Result, files};
 
 /// The subfolders that are filled again as needed, each with those of its entries that are not
 /// named by a digest.
-const REFILLED: [(&str, &[&str]); 5] = [
+const REFILLED: [(&str, &[&str]); 6] = [
     ("downloads", &[]),
     ("gates", &[]),
     ("git", &["empty"]),
+    ("patches", &[]),
     ("scans", &[]),
     ("toolchains", &["cargo", "home", "index", "packages"]),
 ];

@@ -110,6 +110,11 @@ impl LockedRelease {
         self.results.iter().find(|result| result.os.contains(&os))
     }
 
+    /// The tree that the set's own patches stand on.
+    pub fn ground(&self) -> TreeId {
+        self.layers.last().unwrap_or(&self.base).tree
+    }
+
     /// The base's pin, then the layers'.
     pub fn pins(&self) -> impl Iterator<Item = &Pin> {
         std::iter::once(&self.base).chain(&self.layers)

@@ -12,11 +12,14 @@ pub struct LockArgs {
     /// Solve the recipes' toolchains again
     #[arg(long)]
     update_toolchain: bool,
+    /// Accept patches that have gone to a similar block
+    #[arg(long)]
+    force: bool,
 }
 
 pub fn run(app: &App, args: &LockArgs) -> Result<()> {
     let set = app.set()?;
-    let (lock, changes) = set.update_lock(args.update_toolchain)?;
+    let (lock, changes) = set.update_lock(args.update_toolchain, args.force)?;
     let trees = lock
         .releases
         .iter()

@@ -72,6 +72,7 @@ impl Exporter<'_> {
         self.draft
             .manifest
             .arrange_patches(&arrangement(&kept.collect::<Vec<_>>(), &order));
+        self.draft.force = self.options.force;
         let (set, changes) = self.draft.finish(&[]).map_err(|error| {
             error.context("the exported set would not be valid; nothing was written")
         })?;

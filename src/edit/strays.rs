@@ -5,6 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Record;
 use super::exporter::Candidate;
 use crate::Result;
+use crate::patch::scope::Way;
 use crate::selection::Selection;
 use crate::set::{Precedent, Set};
 use crate::tree::Tree;
@@ -29,6 +30,7 @@ pub fn refuse(
             precedent.hold(
                 steps[&entry.id],
                 [candidate.before, &candidate.commit.tree],
+                Way::Merged,
                 hint,
             )?;
         }

@@ -148,6 +148,12 @@ impl Diff {
         &self.text.bytes[..end]
     }
 
+    /// The changes themselves, which stay when a patch is reworded or renumbered.
+    pub fn body(&self) -> &[u8] {
+        let rest = &self.text.bytes[self.preamble().len()..];
+        &rest[..rest.len() - self.epilogue().len()]
+    }
+
     /// What follows the last file, such as a mail's signature.
     pub fn epilogue(&self) -> &[u8] {
         self.sections

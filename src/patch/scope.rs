@@ -40,8 +40,17 @@ impl fmt::Display for Stray {
     }
 }
 
+/// How a patch came to be in another version of its file.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Way {
+    /// It may follow code that moved to another block, if that code has no twin.
+    Merged,
+    /// It may not: a hunk takes a copy for the original once that has changed.
+    Applied,
+}
+
 /// `old` is a file before and after a patch, and `new` another version of that pair.
-pub fn stray(old: [&[u8]; 2], new: [&[u8]; 2]) -> Option<Stray> {
+pub fn stray(old: [&[u8]; 2], new: [&[u8]; 2], way: Way) -> Option<Stray> {
     let pairs =
         [old, new].map(|pair| pair.map(|text| text.lines_with_terminator().collect::<Vec<_>>()));
     let [old, new] = pairs
@@ -69,7 +78,8 @@ pub fn stray(old: [&[u8]; 2], new: [&[u8]; 2]) -> Option<Stray> {
             .map(|counts| counts.get(run).copied().unwrap_or(0))
     };
     moves.retain(|(from, _)| {
-        runs(old[0], from.places[0]).any(|run| count(run).iter().any(|n| *n > 1))
+        let has_twin = |run| count(run).iter().any(|n| *n > 1);
+        way == Way::Applied || runs(old[0], from.places[0]).any(has_twin)
     });
     gone.retain(|from| {
         runs(old[1], from.places[1])
@@ -79,7 +89,7 @@ pub fn stray(old: [&[u8]; 2], new: [&[u8]; 2]) -> Option<Stray> {
     moved(&moves, [old[0], new[0]]).or_else(|| dropped(&gone, old, new[1]))
 }
 
-/// `moves` have twins, and other blocks around them in the second of `files` than in the first.
+/// `moves` have other blocks around them in the second of `files` than in the first.
 fn moved(moves: &[(&Scoped<'_>, &Scoped<'_>)], files: Pair<'_>) -> Option<Stray> {
     let [was, is] = files.map(|lines| tally(lines.iter().map(|line| line.trim_ascii())));
     moves.iter().find_map(|(from, to)| {

@@ -123,7 +123,7 @@ fn merge_file(
     if both {
         let (text, clean) = git::merge_text([&old, &upstream, &patched], ["upstream", label])?;
         let conflict = match clean {
-            true => scope::stray([&old, &patched], [&upstream, &text])
+            true => scope::stray([&old, &patched], [&upstream, &text], scope::Way::Merged)
                 .map(|stray| format!("{stray}; mend that if it is wrong")),
             false => Some("both changed the same lines".into()),
         };

@@ -188,7 +188,7 @@ impl Set {
     /// The release and the patches of a selection, checked against the lock unless it is unlocked.
     pub fn prepare(&self, selection: &Selection<'_>) -> Result<(Ground, Vec<Step>)> {
         let (ground, steps) = self.load(selection)?;
-        self.refuse_strays(selection, &ground.tree, &steps)?;
+        self.refuse_strays(selection, &ground, &steps)?;
         Ok((ground, steps))
     }
 

@@ -10,6 +10,8 @@ pub struct Draft<'a> {
     pub set: &'a Set,
     pub manifest: Editor,
     pub changes: Changes,
+    /// As in [`Set::make_lock`].
+    pub force: bool,
 }
 
 impl Set {
@@ -18,6 +20,7 @@ impl Set {
             set: self,
             manifest: Editor::new(&self.manifest_file.text)?,
             changes: Changes::default(),
+            force: false,
         })
     }
 }
@@ -146,7 +149,7 @@ impl Draft<'_> {
     /// that the manifest no longer names are deleted.
     pub fn finish(mut self, moves: Moves<'_>) -> Result<(Set, Changes)> {
         let mut set = self.preview()?;
-        let lock = set.make_lock(moves)?;
+        let lock = set.make_lock(moves, self.force)?;
         let dropped = self
             .set
             .manifest

@@ -1,15 +1,16 @@
 //! Makes the lock.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::drift::differences;
 use super::patches::Texts;
 use super::{Ground, Set, Step};
+use crate::digest::Sha256;
 use crate::disk::Touch;
 use crate::lock::{self, Lock, LockedRelease, LockedResult, Pin};
 use crate::manifest::{Os, Release};
-use crate::selection::Request;
-use crate::source::{Origin, snapshot};
+use crate::selection::{Request, Selection};
+use crate::source::{Origin, Source, snapshot};
 use crate::tree::Tree;
 use crate::{Error, Result, files, toolchain};
 
@@ -18,8 +19,8 @@ pub type Moves<'a> = &'a [(&'a str, &'a Ground)];
 
 impl Set {
     /// Brings the lock up to date, and says what changed. Only an edited folder is pinned anew.
-    pub fn update_lock(&self, update_toolchain: bool) -> Result<(Lock, Vec<String>)> {
-        let mut lock = self.make_lock(&[])?;
+    pub fn update_lock(&self, update_toolchain: bool, force: bool) -> Result<(Lock, Vec<String>)> {
+        let mut lock = self.make_lock(&[], force)?;
         if self.root.join("recipes").is_dir() {
             lock.toolchain =
                 toolchain::refresh(&self.root, &lock.toolchain, update_toolchain, &self.context)?;
@@ -42,15 +43,16 @@ impl Set {
         Ok((lock, changes))
     }
 
-    /// The lock of the set as it is, which proves that every default selection applies.
-    pub fn make_lock(&self, moves: Moves<'_>) -> Result<Lock> {
+    /// The lock of the set as it is, which proves that every default selection applies. `force`
+    /// accepts a patch that has gone to a similar block.
+    pub fn make_lock(&self, moves: Moves<'_>, force: bool) -> Result<Lock> {
         let old = self.lock_if_any()?;
         let (texts, digests) = self.all_texts()?;
         let mut releases = Vec::new();
         for release in &self.manifest.releases {
             let locked = match moves.iter().find(|(name, _)| *name == release.name) {
                 Some((_, ground)) => self.lock_release(release, ground, &texts),
-                None => self.relock_release(release, old, &texts),
+                None => self.relock_release(release, &texts, &digests, force),
             };
             let several = self.manifest.releases.len() > 1;
             releases.push(locked.map_err(|error| {
@@ -61,19 +63,20 @@ impl Set {
                 }
             })?);
         }
-        Ok(Lock::new(
-            digests,
-            releases,
-            old.map(|old| old.toolchain.clone()).unwrap_or_default(),
-        ))
+        let toolchain = old.map(|old| old.toolchain.clone()).unwrap_or_default();
+        let lock = Lock::new(digests, releases, toolchain);
+        self.remember_patches(&lock, &texts)?;
+        Ok(lock)
     }
 
     fn relock_release(
         &self,
         release: &Release,
-        old: Option<&Lock>,
         texts: &Texts<'_>,
+        digests: &BTreeMap<String, Sha256>,
+        force: bool,
     ) -> Result<LockedRelease> {
+        let old = self.lock_if_any()?;
         // A renamed release keeps its pins, and a new one shares those of the same sources.
         let alike = |old: &Lock| {
             old.releases
@@ -88,13 +91,20 @@ impl Set {
             refuse_moves(same, &ground)?;
         }
         let locked = self.lock_release(release, &ground, texts)?;
-        let top = |release: &LockedRelease| release.pins().last().map(|pin| pin.tree);
-        match (old, same) {
-            (Some(old), None) => self.vet_new_release(old, release, &ground, texts)?,
-            (Some(old), Some(same)) if top(same) != top(&locked) => {
-                self.vet_new_pin(old, same, &ground, texts)?
+        if same.is_some_and(|same| same.ground() != locked.ground()) {
+            self.try_optional_patches(release, &ground, texts)?;
+        }
+        let is_settled = same == Some(&locked) && old.is_some_and(|old| old.patches == *digests);
+        if !force
+            && !is_settled
+            && let Some(past) = self.past(release, &ground)?
+        {
+            for (selection, _) in Selection::covering(&self.manifest, &release.name)? {
+                // An optional patch that cannot be read is refused when it is asked for.
+                if let Ok(steps) = self.steps_from(&selection.patches, texts) {
+                    past.hold(&selection, &steps)?;
+                }
             }
-            _ => {}
         }
         Ok(locked)
     }
@@ -125,9 +135,7 @@ impl Set {
                 &touches(ground, &steps, &tree)?,
             ));
         }
-        if matches!(release.base.origin(), Origin::Folder(_)) {
-            self.remember_base(release, ground, &results, texts)?;
-        }
+        self.remember_folders(release, ground, &results, texts)?;
         Ok(LockedRelease {
             name: release.name.clone(),
             base: ground.pins[0].clone(),
@@ -137,14 +145,23 @@ impl Set {
     }
 
     /// Keeps what a rebase will need of a folder: all of a tracked one, which is edited in place
-    /// as a matter of course, and of any other the files that patches touch.
-    fn remember_base(
+    /// as a matter of course, and of any other the files that patches touch. Those are also kept as
+    /// they are after layers from a folder.
+    fn remember_folders(
         &self,
         release: &Release,
         ground: &Ground,
         results: &[LockedResult],
         texts: &Texts<'_>,
     ) -> Result<()> {
+        let is_folder = |source: &Source| matches!(source.origin(), Origin::Folder(_));
+        let (base, layers) = (
+            is_folder(&release.base),
+            release.layers.iter().any(is_folder),
+        );
+        if !base && !layers {
+            return Ok(());
+        }
         let mut paths = BTreeSet::new();
         for result in results {
             paths.extend(result.touches()?.into_iter().map(|touch| touch.path));
@@ -153,19 +170,20 @@ impl Set {
             let diff = crate::patch::Diff::parse(texts[&*variant.file].clone(), variant.strip);
             paths.extend(diff.iter().flat_map(|diff| diff.paths()).cloned());
         }
-        let keep: Vec<_> = match release.base.tracked {
-            true => ground
-                .base
-                .files()
-                .into_iter()
-                .map(|(_, file)| file)
-                .collect(),
-            false => paths
-                .iter()
-                .filter_map(|path| ground.base.get(path))
-                .collect(),
+        let save = |tree: &Tree, whole: bool| {
+            let keep: Vec<_> = match whole {
+                true => tree.files().into_iter().map(|(_, file)| file).collect(),
+                false => paths.iter().filter_map(|path| tree.get(path)).collect(),
+            };
+            snapshot::save(&self.context, tree, &keep)
         };
-        snapshot::save(&self.context, &ground.base, &keep)
+        if base {
+            save(&ground.base, release.base.tracked)?;
+        }
+        if layers {
+            save(&ground.tree, false)?;
+        }
+        Ok(())
     }
 }
 

@@ -11,7 +11,8 @@ mod leaning;
 mod locking;
 mod patches;
 mod precedent;
-mod repin;
+mod recall;
+mod relock;
 mod strays;
 
 use std::collections::BTreeMap;

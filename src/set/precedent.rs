@@ -3,33 +3,27 @@
 use rustc_hash::FxHashMap;
 
 use super::Step;
-use crate::patch::scope;
+use crate::patch::scope::{self, Way};
 use crate::tree::Tree;
 use crate::{Error, Result};
 
-/// By each patch's label, the trees before and after it.
-#[derive(Default)]
-pub struct Precedent<'a>(FxHashMap<&'a str, [Tree; 2]>);
+/// By each patch's [body](crate::patch::Diff::body), the trees before and after it.
+pub struct Precedent<'a>(FxHashMap<&'a [u8], [Tree; 2]>);
 
 impl<'a> Precedent<'a> {
     /// It ends at the first step that does not apply.
     pub fn of(ground: &Tree, steps: impl IntoIterator<Item = &'a Step>) -> Self {
-        let mut tree = ground.clone();
-        let effect = |step: &'a Step| {
-            let before = tree.clone();
-            step.apply(&mut tree).ok()?;
-            Some((&*step.label, [before, tree.clone()]))
-        };
-        Self(steps.into_iter().map_while(effect).collect())
+        let effects = effects(ground, steps).map(|(step, trees)| (step.diff.body(), trees));
+        Self(effects.collect())
     }
 
     pub fn forget(&mut self, step: &Step) {
-        self.0.remove(&*step.label);
+        self.0.remove(step.diff.body());
     }
 
     /// Refuses a change of `step` that is in another block between the `new` trees; see [`scope::stray`].
-    pub fn hold(&self, step: &Step, new: [&Tree; 2], hint: &str) -> Result<()> {
-        let Some(old) = self.0.get(&*step.label) else {
+    pub fn hold(&self, step: &Step, new: [&Tree; 2], way: Way, hint: &str) -> Result<()> {
+        let Some(old) = self.0.get(step.diff.body()) else {
             return Ok(());
         };
         for path in step.diff.paths() {
@@ -41,20 +35,30 @@ impl<'a> Precedent<'a> {
                 continue;
             }
             let [a, b, c, d] = [a, b, c, d].map(|file| file.blob.bytes());
-            if let Some(stray) = scope::stray([&a?, &b?], [&c?, &d?]) {
+            if let Some(stray) = scope::stray([&a?, &b?], [&c?, &d?], way) {
                 return Err(Error::patch(format!("{}: {path}: {stray}", step.label)).hint(hint));
             }
         }
         Ok(())
     }
 
-    /// Applies `steps` to `ground`, and holds each.
+    /// Applies `steps` to `ground` and holds each, up to the first that does not apply.
     pub fn hold_all(&self, ground: &Tree, steps: &[Step], hint: &str) -> Result<()> {
-        let mut tree = ground.clone();
-        steps.iter().try_for_each(|step| {
-            let before = tree.clone();
-            step.apply(&mut tree)?;
-            self.hold(step, [&before, &tree], hint)
+        effects(ground, steps).try_for_each(|(step, [before, after])| {
+            self.hold(step, [&before, &after], Way::Applied, hint)
         })
     }
+}
+
+/// Each step with the trees before and after it, up to the first that does not apply.
+fn effects<'a>(
+    ground: &Tree,
+    steps: impl IntoIterator<Item = &'a Step>,
+) -> impl Iterator<Item = (&'a Step, [Tree; 2])> {
+    let mut tree = ground.clone();
+    steps.into_iter().map_while(move |step| {
+        let before = tree.clone();
+        step.apply(&mut tree).ok()?;
+        Some((step, [before, tree.clone()]))
+    })
 }

@@ -1,9 +1,9 @@
-//! Adding a patch, or leaving one out, must not send a later one to other lines.
+//! Adding a patch, changing one or leaving one out must not send a later one to other lines.
 
 use fixedbitset::FixedBitSet;
 
 use super::leaning::Replayer;
-use super::{Precedent, Set, Step};
+use super::{Ground, Precedent, Set, Step};
 use crate::selection::{LeftOut, Selection};
 use crate::tree::Tree;
 use crate::{Error, Result};
@@ -13,11 +13,16 @@ impl Set {
     pub(super) fn refuse_strays(
         &self,
         selection: &Selection<'_>,
-        ground: &Tree,
+        ground: &Ground,
         steps: &[Step],
     ) -> Result<()> {
-        self.hold_against_whole_series(selection, ground, steps)?;
-        hold_against_defaults(selection, ground, steps)
+        if selection.unlocked
+            && let Some(past) = self.past(selection.release, ground)?
+        {
+            past.hold(selection, steps)?;
+        }
+        self.hold_against_whole_series(selection, &ground.tree, steps)?;
+        hold_against_defaults(selection, &ground.tree, steps)
     }
 
     /// The manifest's `context` cannot be trusted for this: it may never have been checked.

@@ -41,7 +41,7 @@ pub fn save(context: &Context, tree: &Tree, keep: &[&File]) -> Result<()> {
 }
 
 /// The tree `id` that `folder` once held: from the history of the repository around it or around
-/// `root`, or else from the cache. There, files that have not changed come from `current`.
+/// `root`, or else [`cached`].
 pub fn recall(
     context: &Context,
     root: &Path,
@@ -58,6 +58,11 @@ pub fn recall(
             return Ok(Some(tree));
         }
     }
+    cached(context, id, current)
+}
+
+/// The tree `id` from the cache, with the files that have not changed from `current`.
+pub fn cached(context: &Context, id: TreeId, current: &Tree) -> Result<Option<Tree>> {
     let mut unchanged = FxHashMap::default();
     for (_, file) in current.files() {
         unchanged.insert(file.blob.id()?, file.blob.clone());

@@ -81,7 +81,8 @@ proptest! {
         let [upstream, wanted] = texts(&arms);
         let versions = [&old, &upstream, &patched].map(String::as_bytes);
         if let (merged, true) = merge_text(versions, ["", ""]).unwrap() {
-            let stops = scope::stray([versions[0], versions[2]], [versions[1], &merged]).is_some();
+            let [old, upstream, patched] = versions;
+            let stops = scope::stray([old, patched], [upstream, &merged], scope::Way::Merged).is_some();
             prop_assert_eq!(stops, merged != wanted.as_bytes());
         }
     }
@@ -298,4 +299,102 @@ fn export_stops_where_git_took_a_later_patch_to_a_twin() {
     sandbox.ok(&["export"]);
     sandbox.ok(&["apply"]);
     assert_eq!(sandbox.read("build/tree/k.c"), tune(&new));
+}
+
+/// `tunes` changes the arm `q4`, and `grows` comes before it and adds one below.
+fn grown_set(as_layer: bool) -> (Sandbox, &'static str) {
+    let sandbox = Sandbox::with_empty_set();
+    sandbox.write("base/k.c", arms(&["q4"]));
+    let grows = if as_layer {
+        sandbox.edit_manifest("base = {", "layers = [{ path = \"layer\" }]\nbase = {");
+        sandbox.write("layer/grows.patch", grow(&["q4", "q8"]));
+        "layer/grows.patch"
+    } else {
+        sandbox.add_patch("grows", grow(&["q4", "q8"]), "");
+        "patches/grows.patch"
+    };
+    let tunes = line_patch("k.c", &arms(&["q4"]), "    step 4;", "    tuned;");
+    sandbox.add_patch("tunes", tunes, "");
+    sandbox.ok(&["lock"]);
+    (sandbox, grows)
+}
+
+fn grow(names: &[&str]) -> String {
+    diff("k.c", &arms(&["q4"]), &arms(names))
+}
+
+fn is_stopped(sandbox: &Sandbox) {
+    let lock = sandbox.read(lfpatch::lock::PATH);
+    for command in [&["lock"][..], &["apply", "--unlocked"]] {
+        sandbox
+            .run(command)
+            .exits(3)
+            .says("k.c: a change went from `case q4:` to similar lines in `case q2:`");
+    }
+    assert_eq!(sandbox.read(lfpatch::lock::PATH), lock);
+}
+
+#[test]
+fn a_patch_or_layer_edited_by_hand_does_not_send_a_later_patch_to_a_twin() {
+    for as_layer in [false, true] {
+        let (sandbox, grows) = grown_set(as_layer);
+        sandbox.write(grows, grow(&["q2", "q4"]));
+        is_stopped(&sandbox);
+        sandbox.write(grows, grow(&["q4", "q5", "q8"]));
+        sandbox.ok(&["lock"]);
+
+        sandbox.write(grows, grow(&["q2", "q4"]));
+        sandbox.ok(&["lock", "--force"]);
+        sandbox.ok(&["apply"]);
+        let tuned = arms(&["q2", "q4"]).replacen("step 4;", "tuned;", 1);
+        assert_eq!(sandbox.read("build/tree/k.c"), tuned);
+    }
+}
+
+#[test]
+fn a_reworded_and_renamed_patch_is_still_held() {
+    let (sandbox, grows) = grown_set(false);
+    sandbox.write(grows, grow(&["q2", "q4"]));
+    let text = sandbox.read("patches/tunes.patch");
+    sandbox.write(
+        "patches/3.patch",
+        format!("Subject: [PATCH 3/3] Tune\n\n{text}"),
+    );
+    sandbox.edit_manifest("tunes.patch", "3.patch");
+    is_stopped(&sandbox);
+    // A hunk that was rewritten is meant for its place.
+    let old = arms(&["q2", "q4"]);
+    let new = arms(&["q2"]) + &arms(&["q4"]).replace("step 4;", "tuned;");
+    sandbox.write("patches/3.patch", diff("k.c", &old, &new));
+    sandbox.ok(&["lock"]);
+    sandbox.ok(&["apply"]);
+    assert_eq!(sandbox.read("build/tree/k.c"), new);
+}
+
+#[test]
+fn with_an_empty_cache_the_locked_patches_come_from_the_history() {
+    let (sandbox, grows) = grown_set(false);
+    sandbox.git(".", &["init", "-q"]);
+    for edit in [["q4", "q8"], ["q2", "q4"]] {
+        sandbox.write(grows, grow(&edit));
+        sandbox.git(".", &["add", "patches"]);
+        sandbox.git(".", &["commit", "-qm", "Grow"]);
+    }
+    sandbox.ok(&["clean", "--cache", "--force"]);
+    is_stopped(&sandbox);
+}
+
+#[test]
+fn a_hunk_with_little_context_stays_in_its_block() {
+    let arm = |name: &str, last: &str| format!("case {name}:\n a;\n b;\n {last};\n");
+    let sandbox = Sandbox::with_empty_set();
+    sandbox.write("base/k.c", arm("q4", "c"));
+    let patch = "--- a/k.c\n+++ b/k.c\n@@ -2,2 +2,3 @@\n  a;\n+ tuned;\n  b;\n";
+    sandbox.add_patch("1", patch, "");
+    sandbox.ok(&["lock"]);
+    // With the second, the twin is the only match.
+    for q4 in [arm("q4", "c"), arm("q4", "c").replace(" b;", " other;")] {
+        sandbox.write("base/k.c", arm("q2", "d") + &q4);
+        is_stopped(&sandbox);
+    }
 }

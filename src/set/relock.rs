@@ -1,0 +1,139 @@
+//! Where a folder, a layer or a patch was changed by hand, or a release is new, the lock does not
+//! vouch for the result. The patches that did not change must then stay in their blocks.
+
+use rustc_hash::FxHashSet;
+
+use super::patches::Texts;
+use super::{Ground, Precedent, Set, Step};
+use crate::Result;
+use crate::lock::LockedRelease;
+use crate::manifest::{Patch, Release};
+use crate::selection::{LeftOut, Request, Selection};
+use crate::source::snapshot;
+use crate::tree::Tree;
+
+impl Set {
+    /// A new pin forgets the old one, which a rebase needs. So optional patches must apply too.
+    pub(super) fn try_optional_patches(
+        &self,
+        release: &Release,
+        ground: &Ground,
+        texts: &Texts<'_>,
+    ) -> Result<()> {
+        let selections = Selection::covering(&self.manifest, &release.name)?;
+        let mut optional = selections.iter().filter(|(_, id)| id.is_some());
+        optional.try_for_each(|(selection, _)| {
+            let steps = self.steps_from(&selection.patches, texts)?;
+            Step::apply_all(&steps, &mut ground.tree.clone())
+        })
+    }
+
+    /// `None` if there is nothing to compare `release` with. A new one has the last that is locked.
+    pub(super) fn past<'a>(
+        &'a self,
+        release: &'a Release,
+        ground: &'a Ground,
+    ) -> Result<Option<Past<'a>>> {
+        let Some(lock) = self.lock_if_any()? else {
+            return Ok(None);
+        };
+        let known = self.manifest.releases.iter().rev();
+        let mut known = std::iter::once(release).chain(known);
+        let locked = known.find_map(|it| lock.release(&it.name));
+        let Some(locked) = locked.or(lock.releases.last()) else {
+            return Ok(None);
+        };
+        let then = match locked.ground() == ground.tree.id()? {
+            true => Some(ground.tree.clone()),
+            // After a layer's folder was edited, only the cache has the files that patches touch.
+            false => match self.pinned_ground(locked) {
+                Ok(old) => Some(old.tree),
+                Err(_) => snapshot::cached(&self.context, locked.ground(), &ground.tree)?,
+            },
+        };
+        let is_sibling =
+            locked.name != release.name && self.manifest.release(Some(&locked.name)).is_ok();
+        Ok(then.map(|then| Past {
+            now: self,
+            then: (!is_sibling).then(|| self.as_locked(lock)).flatten(),
+            is_sibling,
+            locked,
+            grounds: [then, ground.tree.clone()],
+            hint: remedy(locked, release, ground),
+        }))
+    }
+}
+
+fn remedy(locked: &LockedRelease, release: &Release, ground: &Ground) -> String {
+    let (name, base) = (&locked.name, &release.base);
+    if *name != release.name {
+        format!(
+            "take the release out again, and add it with `lfpatch rebase --release {name} --as {} --onto {base}`",
+            release.name
+        )
+    } else if locked.base.tree != ground.pins[0].tree {
+        format!("`lfpatch rebase --release {name} --onto {base}` merges the patch")
+    } else {
+        "an earlier patch or a layer changed. Correct this patch's line numbers or context; if it belongs there, lock or export with --force".into()
+    }
+}
+
+/// A locked release, to hold a changed or a new one against.
+pub(super) struct Past<'a> {
+    now: &'a Set,
+    /// The set as it was locked. Without it, the one of `now` stands in.
+    then: Option<Set>,
+    /// The locked release is another of today's set.
+    is_sibling: bool,
+    locked: &'a LockedRelease,
+    /// Then, and now.
+    grounds: [Tree; 2],
+    hint: String,
+}
+
+impl Past<'_> {
+    /// `steps` are the selection's.
+    pub fn hold(&self, selection: &Selection<'_>, steps: &[Step]) -> Result<()> {
+        let Ok(old) = self.steps_then(selection) else {
+            return Ok(());
+        };
+        let [then, now] = &self.grounds;
+        let alike = |(old, new): &(&Step, &Step)| old.diff.body() == new.diff.body();
+        let settled = match then.id()? == now.id()? {
+            true => old.iter().zip(steps).take_while(alike).count(),
+            false => 0,
+        };
+        let later: FxHashSet<_> = old[settled..].iter().map(|it| it.diff.body()).collect();
+        if !steps[settled..]
+            .iter()
+            .any(|it| later.contains(it.diff.body()))
+        {
+            return Ok(());
+        }
+        let mut precedent = Precedent::of(then, &old);
+        if self.then.is_none() && !self.is_sibling {
+            // A patch that changed may be made for the new ground.
+            let locked: FxHashSet<_> = self.now.lock()?.patches.values().collect();
+            let changed = |step: &&Step| !locked.contains(&step.diff.text().digest());
+            old.iter()
+                .filter(changed)
+                .for_each(|step| precedent.forget(step));
+        }
+        precedent.hold_all(now, steps, &self.hint)
+    }
+
+    /// The series that the request for `selection` gave in the locked release.
+    fn steps_then(&self, selection: &Selection<'_>) -> Result<Vec<Step>> {
+        let set = self.then.as_ref().unwrap_or(self.now);
+        let known = |patch: &Patch| Some(set.manifest.patch(&patch.id).ok()?.id.clone());
+        let taken = selection.patches.iter().map(|it| it.patch);
+        let excluded = selection.left_out.iter();
+        let excluded = excluded.filter(|(_, why)| *why == LeftOut::Excluded);
+        let request = Request {
+            with: taken.filter(|it| it.optional).filter_map(known).collect(),
+            without: excluded.filter_map(|(it, _)| known(it)).collect(),
+            ..Request::default_for(&self.locked.name, selection.os)
+        };
+        set.steps(&Selection::unchecked(&set.manifest, &request)?.patches)
+    }
+}
