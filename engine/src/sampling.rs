@@ -9,7 +9,7 @@ use lf_kernels::math::{self, LOGIT_LIMIT, penalize};
 use crate::model::Token;
 use crate::{Error, Result};
 
-/// The tokens that penalties look back over.
+/// The most tokens that penalties look back over.
 pub const PENALTY_WINDOW: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,6 +20,8 @@ pub struct Sampling {
     pub top_k: usize,
     pub top_p: f32,
     pub min_p: f32,
+    /// The tokens that penalties look back over.
+    pub repeat_last_n: usize,
     pub repeat_penalty: f32,
     pub presence_penalty: f32,
     pub frequency_penalty: f32,
@@ -36,6 +38,7 @@ impl Sampling {
         top_k: 0,
         top_p: 1.0,
         min_p: 0.0,
+        repeat_last_n: PENALTY_WINDOW,
         repeat_penalty: 1.0,
         presence_penalty: 0.0,
         frequency_penalty: 0.0,
@@ -43,6 +46,9 @@ impl Sampling {
     };
 
     pub fn check(&self) -> Result<()> {
+        if self.has_penalties() && self.repeat_last_n > PENALTY_WINDOW {
+            return Err(Error::Input(format!("with penalties, repeat_last_n must be from 0 to {PENALTY_WINDOW}")));
+        }
         let ranges = [
             ("temperature", self.temperature, 0.0, 100.0),
             ("top_p", self.top_p, 0.0, 1.0),
@@ -87,12 +93,16 @@ impl Sampling {
         Ok(Distribution::new(kept.into_iter().map(tempered)))
     }
 
+    fn has_penalties(&self) -> bool {
+        (self.repeat_penalty, self.presence_penalty, self.frequency_penalty) != (1.0, 0.0, 0.0)
+    }
+
     /// The tokens that are penalized after `history`, each with what it loses beside the repeat penalty.
     pub fn penalties(&self, history: &[Token]) -> Vec<(Token, f32)> {
-        if (self.repeat_penalty, self.presence_penalty, self.frequency_penalty) == (1.0, 0.0, 0.0) {
+        if !self.has_penalties() {
             return Vec::new();
         }
-        let mut recent = history[history.len().saturating_sub(PENALTY_WINDOW)..].to_vec();
+        let mut recent = history[history.len().saturating_sub(self.repeat_last_n)..].to_vec();
         recent.sort_unstable();
         let penalty =
             |repeats: &[Token]| (repeats[0], self.presence_penalty + repeats.len() as f32 * self.frequency_penalty);

@@ -150,10 +150,9 @@ impl<L: Listener> Scheduler<L> {
         });
     }
 
-    /// The free slot that holds the most of `known`. A short match is not worth another conversation's cache.
+    /// The free slot that suits `known` best, and of equals the one unused for longest.
     fn take_slot(&mut self, known: &[Token]) -> usize {
-        let worth = |slot| Some(self.model.reusable(slot, known)).filter(|shared| shared * 4 >= known.len());
-        let best = (0..self.free.len()).rev().max_by_key(|&index| worth(self.free[index]));
+        let best = (0..self.free.len()).rev().max_by_key(|&index| self.model.fit(self.free[index], known));
         self.free.remove(best.expect("a slot is free"))
     }
 

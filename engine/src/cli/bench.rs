@@ -15,8 +15,8 @@ use serde::Serialize;
 use super::device::{CacheType, DeviceArgs};
 use super::{Output, count, positive, test_ops};
 
-const MODEL_OPTIONS: [&str; 7] =
-    ["model", "n_prompt", "n_gen", "ubatch_size", "cache_type_k", "cache_type_v", "parallel"];
+const MODEL_OPTIONS: [&str; 8] =
+    ["model", "n_prompt", "n_gen", "ubatch_size", "cache_type_k", "cache_type_v", "parallel", "rollback"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,8 +56,8 @@ pub struct Args {
     #[arg(long, aliases = ["np", "npl"], value_delimiter = ',', default_value = "1", value_parser = positive())]
     parallel: Vec<usize>,
     /// Run as when drafts of this many tokens are verified: a recurrent model keeps what it needs to take them back
-    #[arg(long, default_value = "0", value_parser = clap::value_parser!(u8).range(..64))]
-    rollback: u8,
+    #[arg(long, value_delimiter = ',', default_value = "0", value_parser = count().range(0..=63))]
+    rollback: Vec<usize>,
     #[arg(short, long, default_value = "5")]
     repetitions: NonZero<usize>,
     #[arg(short, long, default_value = "md")]
@@ -72,6 +72,7 @@ struct Test {
     type_k: CacheType,
     type_v: CacheType,
     n_parallel: usize,
+    n_rollback: usize,
     n_prompt: usize,
     n_gen: usize,
     n_depth: usize,
@@ -101,9 +102,9 @@ pub fn run(args: &Args) -> Result<()> {
         )?;
     }
     let mut results = Vec::new();
-    let buffers = |test: &Test| (test.n_ubatch, test.type_k, test.type_v, test.n_parallel);
+    let buffers = |test: &Test| (test.n_ubatch, test.type_k, test.type_v, test.n_parallel, test.n_rollback);
     for group in tests.chunk_by(|a, b| buffers(a) == buffers(b)) {
-        let mut model = Model::load(&gguf, args.device.open()?, options(group, args.rollback.into()))?;
+        let mut model = Model::load(&gguf, args.device.open()?, options(group))?;
         for test in group {
             let result = test.measure(&mut model, args.repetitions.get())?;
             if args.output == Output::Md {
@@ -143,8 +144,12 @@ impl Args {
         }
         tests = vary(tests, &self.cache_type_k, |test, value| test.type_k = value);
         tests = vary(tests, &self.cache_type_v, |test, value| test.type_v = value);
-        tests = vary(tests, &self.parallel, |test, value| test.n_parallel = value);
-        tests = vary(tests, &self.batch_size, |test, value| test.n_batch = value);
+        tests = vary(tests, &self.rollback, |test, value| test.n_rollback = value);
+        // A pass has a row for each sequence, whatever the limits.
+        tests = vary(tests, &self.parallel, |test, value| {
+            (test.n_parallel, test.n_ubatch) = (value, test.n_ubatch.max(value))
+        });
+        tests = vary(tests, &self.batch_size, |test, value| test.n_batch = value.max(test.n_parallel));
         tests = vary(tests, &self.n_depth, |test, value| test.n_depth = value);
         let lengths = self.n_prompt.iter().map(|&n| (n, 0)).chain(self.n_gen.iter().map(|&n| (0, n)));
         let lengths: Vec<_> = lengths.filter(|&lengths| lengths != (0, 0)).collect();
@@ -153,15 +158,15 @@ impl Args {
 }
 
 /// Room for all of `tests`, which differ only in their lengths and batch size.
-fn options(tests: &[Test], rollback: usize) -> Options {
-    let Test { n_ubatch, type_k, type_v, n_parallel, .. } = tests[0];
+fn options(tests: &[Test]) -> Options {
+    let Test { n_ubatch, type_k, type_v, n_parallel, n_rollback, .. } = tests[0];
     Options {
         slots: n_parallel,
         positions: tests.iter().map(|test| test.n_depth + test.n_prompt + test.n_gen).max().unwrap_or(1),
-        micro_batch: n_ubatch.max(n_parallel),
+        micro_batch: n_ubatch,
         logit_rows: n_parallel,
         cache: [type_k.into(), type_v.into()],
-        rollback,
+        rollback: n_rollback,
         checkpoints: 0,
     }
 }
@@ -204,7 +209,7 @@ impl Test {
 
     /// Gives `tokens` to every sequence, and reads the logits after each batch.
     fn process(&self, model: &mut Model, tokens: &[Token]) -> Result<()> {
-        let share = |rows: usize| (rows / self.n_parallel).max(1);
+        let share = |rows: usize| rows / self.n_parallel;
         for batch in tokens.chunks(if self.n_gen > 0 { 1 } else { share(self.n_batch) }) {
             let mut passes = batch.chunks(share(self.n_ubatch));
             while let Some(tokens) = passes.next() {
@@ -223,6 +228,9 @@ impl Test {
         let mut name = if self.n_gen > 0 { format!("tg{}", self.n_gen) } else { format!("pp{}", self.n_prompt) };
         if self.n_depth > 0 {
             name += &format!(" @ d{}", self.n_depth);
+        }
+        if self.n_rollback > 0 {
+            name += &format!(" @ r{}", self.n_rollback);
         }
         let cache = format!("{:?}/{:?}", self.type_k, self.type_v).to_lowercase();
         format!(

@@ -107,6 +107,7 @@ impl GenerateArgs {
             top_k: args.top_k,
             top_p: args.top_p,
             min_p: args.min_p,
+            repeat_last_n: Sampling::DEFAULT.repeat_last_n,
             repeat_penalty: args.repeat_penalty,
             presence_penalty: args.presence_penalty,
             frequency_penalty: args.frequency_penalty,
@@ -133,6 +134,9 @@ impl GenerateArgs {
         slots: usize,
         converses: bool,
     ) -> Result<Scheduler<L>> {
+        if self.n_predict == 0 {
+            return Err(Error::Input("-n 0 allows no reply; -1 sets no limit".into()));
+        }
         let config = Config::read(gguf)?;
         let checkpoints = if converses { self.ctx_checkpoints } else { 0 };
         let options = Options { checkpoints, ..self.model.options(slots, self.context(&config, slots)?) };

@@ -1,6 +1,7 @@
 //! The command line. Each command is one file: its arguments, and a function that runs it.
 
 mod bench;
+mod dashes;
 mod device;
 mod generate;
 mod model;
@@ -10,17 +11,13 @@ mod serve;
 mod switches;
 mod test_ops;
 
-use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
 use clap::builder::RangedU64ValueParser;
+use clap::{CommandFactory, Parser};
 use lf_engine::{Error, Result};
-
-/// llama.cpp's options of several letters after one dash. Each is also an alias with two.
-const ONE_DASH_OPTIONS: [&str; 7] = ["-md", "-ub", "-ctk", "-ctv", "-np", "-npl", "-sys"];
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -40,7 +37,8 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let command = Command::parse_from(std::env::args_os().map(with_two_dashes));
+    let words = dashes::double(Command::command(), std::env::args_os().collect());
+    let command = Command::parse_from(words.unwrap_or_else(|error| error.exit()));
     match run(command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(Error::Io(error)) if error.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
@@ -79,13 +77,6 @@ fn read_text(path: &Path) -> Result<String> {
     let text = std::fs::read_to_string(path).map_err(|error| Error::file(path, error))?;
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     Ok(text.strip_suffix('\n').unwrap_or(&text).into())
-}
-
-fn with_two_dashes(argument: OsString) -> OsString {
-    match ONE_DASH_OPTIONS.iter().find(|&&option| argument == option) {
-        Some(option) => format!("-{option}").into(),
-        None => argument,
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

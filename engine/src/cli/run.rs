@@ -9,7 +9,7 @@ use lf_engine::gguf::Gguf;
 use lf_engine::model::{Config, Token};
 use lf_engine::sampling::Sampling;
 use lf_engine::scheduler::{Listener, Request, Scheduler, Summary};
-use lf_engine::text::{ChatTemplate, Message, Piece, Reply, Tokenizer};
+use lf_engine::text::{ChatTemplate, Ending, Message, Piece, Reply, Tokenizer};
 use lf_engine::{Error, Result};
 
 use super::generate::GenerateArgs;
@@ -20,20 +20,20 @@ pub struct Args {
     /// The message to answer; may be repeated. With none, each line of the input is a turn of a chat
     #[arg(short, long, group = "text", allow_hyphen_values = true)]
     prompt: Vec<String>,
-    /// Read a prompt from a file; may be repeated
+    /// Read a prompt from a file; may be repeated, but not mixed with -p
     #[arg(short, long, group = "text")]
     file: Vec<PathBuf>,
     /// (-np) Slots: the prompts that are answered together
     #[arg(long, alias = "np", default_value = "1", value_parser = positive().range(1..=256))]
     parallel: usize,
     /// (-sys) The system message
-    #[arg(long, alias = "sys")]
+    #[arg(long, alias = "sys", allow_hyphen_values = true)]
     system_prompt: Option<String>,
     /// Continue the prompt as it is, with no chat template
     #[arg(long, requires = "text", conflicts_with = "system_prompt")]
     raw: bool,
     /// End the reply before this text; may be repeated
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     stop: Vec<String>,
     /// Go on past the model's end of turn
     #[arg(long)]
@@ -109,7 +109,7 @@ impl<'a> Session<'a> {
                 printer.finish(&summary, self.args.generate.max_tokens())?;
                 let Piece { reasoning, content } = printer.whole;
                 let reasoning_content = Some(reasoning).filter(|reasoning| !reasoning.is_empty());
-                self.messages.push(Message { role: "assistant".into(), content, reasoning_content });
+                self.messages.push(Message { reasoning_content, ..Message::new("assistant", &content) });
             }
         }
     }
@@ -121,7 +121,7 @@ impl<'a> Session<'a> {
             Some(_) if text.trim().is_empty() => return Err(Error::Input("the prompt is empty".into())),
             Some(template) => {
                 self.messages.push(Message::new("user", text.trim_end()));
-                let prompt = template.render(&self.messages, serde_json::Map::new())?;
+                let prompt = template.render(&self.messages, Ending::NewTurn, serde_json::Map::new())?;
                 (Reply::chat(&prompt, stops), prompt)
             }
             None => (Reply::raw(stops), text.into()),
@@ -208,10 +208,11 @@ impl Listener for Printer<'_> {
 }
 
 fn describe(summary: &Summary) -> String {
-    let Summary { prompt_tokens, reply_tokens, drafted, accepted, passes, draft_passes, .. } = summary;
+    let Summary { prompt_tokens, cached_tokens, reply_tokens, drafted, accepted, passes, draft_passes, .. } = summary;
     let [prompt_rate, reply_rate] = summary.rates();
-    let rates =
-        format!("prompt: {prompt_tokens} tokens, {prompt_rate:.1}/s; reply: {reply_tokens} tokens, {reply_rate:.1}/s");
+    let reused = if *cached_tokens > 0 { format!(", after {cached_tokens} reused") } else { String::new() };
+    let prompt = format!("{} tokens, {prompt_rate:.1}/s{reused}", prompt_tokens - cached_tokens);
+    let rates = format!("prompt: {prompt}; reply: {reply_tokens} tokens, {reply_rate:.1}/s");
     match drafted {
         0 => rates,
         _ => format!("{rates}; drafts: {accepted} of {drafted} accepted, {passes} passes, {draft_passes} draft passes"),

@@ -1,6 +1,7 @@
 //! `lf-engine serve`.
 
 use std::net::TcpListener;
+use std::num::NonZero;
 
 use lf_engine::gguf::Gguf;
 use lf_engine::serve::{self, Settings};
@@ -31,12 +32,19 @@ pub struct Args {
     max_queue: usize,
     /// The largest request, in bytes
     #[arg(long, default_value = "8388608")]
-    max_body: usize,
+    max_body: NonZero<usize>,
     #[command(flatten)]
     generate: GenerateArgs,
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    if args
+        .api_key
+        .as_ref()
+        .is_some_and(|key| key.ends_with(' ') || !key.bytes().all(|byte| matches!(byte, b' '..=b'~')))
+    {
+        return Err(Error::Input("no request could carry the API key: use printable ASCII, with no last space".into()));
+    }
     let path = &args.generate.model.model;
     let gguf = Gguf::open(path)?;
     let tokenizer = Tokenizer::read(&gguf)?;
@@ -52,7 +60,7 @@ pub fn run(args: &Args) -> Result<()> {
         max_tokens: args.generate.max_tokens(),
         api_key: args.api_key.clone(),
         max_queue: args.max_queue,
-        max_body: args.max_body,
+        max_body: args.max_body.get(),
     };
     let (address, model) = (listener.local_addr()?, scheduler.model());
     if !address.ip().is_loopback() && args.api_key.is_none() {

@@ -11,8 +11,8 @@ use crate::gguf::Gguf;
 use crate::{Error, Result};
 pub use config::{Architecture, Config};
 use program::Program;
-pub use sequence::MOST_CHECKPOINTS;
 use sequence::Sequence;
+pub use sequence::{Fit, MOST_CHECKPOINTS};
 
 pub type Token = u32;
 
@@ -92,10 +92,9 @@ impl Model {
         &self.sequences[slot].tokens
     }
 
-    /// How many of the first tokens of `tokens` the slot could keep.
-    pub fn reusable(&self, slot: usize, tokens: &[Token]) -> usize {
-        let sequence = &self.sequences[slot];
-        sequence.floor(sequence.shared(tokens))
+    /// How well `slot` suits a new `prompt`.
+    pub fn fit(&self, slot: usize, prompt: &[Token]) -> Fit {
+        self.sequences[slot].fit(prompt, self.checkpoints.len())
     }
 
     /// Cuts `slot` to at most `len` tokens, and returns how many it holds then: fewer or none, if that is too far back
@@ -112,7 +111,8 @@ impl Model {
 
     /// The same for a new `prompt`. Batches that keep to [`Model::stride`] then save checkpoints in the rest.
     pub fn resume(&mut self, slot: usize, prompt: &[Token]) -> usize {
-        self.sequences[slot].resume(prompt, self.checkpoints.len());
+        let common = self.sequences.iter().map(|sequence| sequence.shared(prompt)).max().unwrap_or(0);
+        self.sequences[slot].resume(prompt, common, self.checkpoints.len());
         self.tokens(slot).len()
     }
 

@@ -16,9 +16,22 @@ const MARGIN: usize = 8;
 /// A checkpoint splits a pass in two, which pays only if it saves running this many tokens again.
 const LEAST_GAIN: usize = 32;
 
+/// How well a slot suits a prompt, from worst to best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fit {
+    Poor,
+    /// It has this start of the prompt but no state for it. With a checkpoint there, it would serve the next like it.
+    Forks(usize),
+    Empty,
+    /// This start of the prompt need not run again.
+    Keeps(usize),
+}
+
 #[derive(Clone, Default)]
 pub struct Sequence {
     pub tokens: Vec<Token>,
+    /// The length of its last prompt.
+    asked: usize,
     /// The shortest length that has a snapshot.
     shortest: usize,
     /// The length that each checkpoint holds.
@@ -35,7 +48,7 @@ impl Sequence {
     }
 
     /// The longest start, of at most `len` tokens, that it can be cut to.
-    pub fn floor(&self, len: usize) -> usize {
+    fn floor(&self, len: usize) -> usize {
         if len >= self.shortest { len.min(self.tokens.len()) } else { self.last_saved(len) }
     }
 
@@ -54,13 +67,26 @@ impl Sequence {
         self.tokens.truncate(len);
     }
 
-    /// Keeps what it can of `prompt`, and plans up to `checkpoints` in the rest.
-    pub fn resume(&mut self, prompt: &[Token], checkpoints: usize) {
+    /// A start counts only if it is a quarter both of `prompt` and of the last one: less is not worth the cache of
+    /// another conversation. The last reply is left out of that, since a template may drop its reasoning.
+    pub fn fit(&self, prompt: &[Token], checkpoints: usize) -> Fit {
+        let least = prompt.len().max(self.asked.min(self.tokens.len())).div_ceil(4).max(1);
         let shared = self.shared(prompt);
-        self.truncate(shared);
+        match (self.floor(shared), shared.saturating_sub(MARGIN)) {
+            (kept, _) if kept >= least => Fit::Keeps(kept),
+            (_, fork) if FORK < checkpoints && fork >= least.max(LEAST_GAIN) => Fit::Forks(fork),
+            _ if self.tokens.is_empty() => Fit::Empty,
+            _ => Fit::Poor,
+        }
+    }
+
+    /// Keeps what it can of `prompt`, and plans up to `checkpoints` in the rest. Another prompt had its first `common`.
+    pub fn resume(&mut self, prompt: &[Token], common: usize, checkpoints: usize) {
+        self.truncate(self.shared(prompt));
+        self.asked = prompt.len();
         let kept = self.tokens.len();
         let mut last = self.last_saved(kept);
-        for (index, place) in [(FORK, shared), (END, prompt.len())] {
+        for (index, place) in [(FORK, common), (END, prompt.len())] {
             let len = place.saturating_sub(MARGIN);
             if index < checkpoints && len > kept && len >= last + LEAST_GAIN {
                 (self.due[index], last) = (Some(len), len);

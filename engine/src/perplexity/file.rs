@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use super::scored;
+use super::{scored, unnamed};
 use crate::device::Bytes;
 use crate::model::Token;
 use crate::{Error, Result};
@@ -126,10 +126,10 @@ impl LogitFile {
     }
 }
 
-/// Writes beside its path, and takes that name only when it is whole.
+/// The file appears at its path only when it is whole.
 pub struct LogitWriter {
     path: PathBuf,
-    file: BufWriter<tempfile::NamedTempFile<File>>,
+    file: BufWriter<File>,
 }
 
 impl LogitWriter {
@@ -138,10 +138,7 @@ impl LogitWriter {
         if path.exists() && !crate::gguf::map(path).is_ok_and(|old| old.is_empty() || old.starts_with(MAGIC)) {
             return Err(Error::file(path, "it exists and is not a logit file, so it is left as it is"));
         }
-        let folder = path.parent().unwrap_or(path);
-        let file = tempfile::Builder::new()
-            .make_in(folder, |path| File::create_new(path))
-            .map_err(|error| Error::file(path, error))?;
+        let file = unnamed::create(path).map_err(|error| Error::file(path, error))?;
         let mut writer = Self { path: path.into(), file: BufWriter::new(file) };
         let counts = [context, vocabulary, tokens.len() / context].map(|count| count as u32);
         let numbers = counts.iter().chain(tokens).flat_map(|number| number.to_le_bytes());
@@ -155,6 +152,6 @@ impl LogitWriter {
 
     pub fn finish(self) -> Result<()> {
         let file = self.file.into_inner().map_err(|error| Error::file(&self.path, error))?;
-        file.persist(&self.path).map(drop).map_err(|error| Error::file(&self.path, error))
+        unnamed::persist(&file, &self.path).map_err(|error| Error::file(&self.path, error))
     }
 }

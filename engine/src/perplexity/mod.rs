@@ -2,6 +2,7 @@
 //! half of each is scored.
 
 mod file;
+mod unnamed;
 
 use rayon::prelude::*;
 use serde::Serialize;

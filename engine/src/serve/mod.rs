@@ -3,6 +3,8 @@
 mod queue;
 mod request;
 mod response;
+mod turn;
+mod unsupported;
 
 use std::net::TcpListener;
 use std::sync::Arc;

@@ -1,13 +1,14 @@
 //! The JSON of a completion request.
 
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use super::Settings;
+use super::turn::Turn;
+use super::{Settings, unsupported};
 use crate::model::Token;
 use crate::sampling::Sampling;
 use crate::scheduler::Request;
-use crate::text::{Message, Reply};
+use crate::text::{Ending, Reply};
 use crate::{Error, Result};
 
 const MAX_STOPS: usize = 32;
@@ -19,17 +20,21 @@ pub enum Endpoint {
     Text,
 }
 
-/// Fields that are not here are ignored, except those of [`Unsupported`].
+/// Fields that are not here are ignored, except those of [`unsupported`].
 #[derive(Deserialize)]
 #[serde(expecting = "a JSON object")]
 pub struct Body {
     messages: Option<Vec<Turn>>,
     prompt: Option<Prompt>,
     chat_template_kwargs: Option<Map<String, Value>>,
+    add_generation_prompt: Option<bool>,
+    continue_final_message: Option<bool>,
+    reasoning_effort: Option<String>,
     pub stream: Option<bool>,
     pub stream_options: Option<StreamOptions>,
     max_tokens: Option<i64>,
     max_completion_tokens: Option<i64>,
+    n_predict: Option<i64>,
     stop: Option<Stop>,
     ignore_eos: Option<bool>,
     cache_prompt: Option<bool>,
@@ -37,6 +42,7 @@ pub struct Body {
     top_k: Option<i64>,
     top_p: Option<f32>,
     min_p: Option<f32>,
+    repeat_last_n: Option<i64>,
     repeat_penalty: Option<f32>,
     presence_penalty: Option<f32>,
     frequency_penalty: Option<f32>,
@@ -46,25 +52,6 @@ pub struct Body {
 #[derive(Deserialize)]
 pub struct StreamOptions {
     pub include_usage: Option<bool>,
-}
-
-#[derive(Deserialize)]
-struct Turn {
-    role: String,
-    content: Option<Content>,
-    reasoning_content: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a string, or a list of text parts")]
-enum Content {
-    Text(String),
-    Parts(Vec<Part>),
-}
-
-#[derive(Deserialize)]
-struct Part {
-    text: String,
 }
 
 #[derive(Deserialize)]
@@ -82,34 +69,6 @@ enum Stop {
     Many(Vec<String>),
 }
 
-/// Fields that would change the reply, and so cannot be ignored.
-#[derive(Deserialize, serde::Serialize)]
-struct Unsupported {
-    n: Option<Value>,
-    best_of: Option<Value>,
-    echo: Option<Value>,
-    suffix: Option<Value>,
-    logprobs: Option<Value>,
-    logit_bias: Option<Value>,
-    tools: Option<Value>,
-    functions: Option<Value>,
-    response_format: Option<Value>,
-    grammar: Option<Value>,
-    json_schema: Option<Value>,
-}
-
-impl Unsupported {
-    fn check(&self) -> Result<()> {
-        let harmless = [json!(null), json!(false), json!(""), json!([]), json!({}), json!({"type": "text"})];
-        for (name, value) in json!(self).as_object().into_iter().flatten() {
-            if !(harmless.contains(value) || (matches!(name.as_str(), "n" | "best_of") && *value == 1)) {
-                return Err(Error::Unsupported(format!("this value of the field {name}")));
-            }
-        }
-        Ok(())
-    }
-}
-
 fn from_json<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let parsed = axum::Json::from_bytes(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes));
     parsed.map(|json| json.0).map_err(|rejection| Error::Input(rejection.body_text()))
@@ -118,7 +77,7 @@ fn from_json<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 impl Body {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let body = from_json(bytes)?;
-        from_json::<Unsupported>(bytes)?.check()?;
+        unsupported::check(&from_json(bytes)?)?;
         Ok(body)
     }
 
@@ -126,8 +85,8 @@ impl Body {
         let (tokenizer, stops) = (&settings.tokenizer, self.stops()?);
         let (prompt, reply) = match (endpoint, &self.prompt) {
             (Endpoint::Chat, _) => {
-                let text = self.render(settings)?;
-                (tokenizer.encode_within(&text, context)?, Reply::chat(&text, stops))
+                let (text, reply) = self.chat(settings, stops)?;
+                (tokenizer.encode_within(&text, context)?, reply)
             }
             (_, Some(Prompt::Text(text) | Prompt::Listed([text]))) => {
                 (tokenizer.encode_within(text, context)?, Reply::raw(stops))
@@ -135,7 +94,7 @@ impl Body {
             (_, Some(Prompt::Tokens(tokens))) => (tokens.clone(), Reply::raw(stops)),
             (_, None) => return Err(Error::Input("the field prompt is missing".into())),
         };
-        let max_tokens = match self.max_completion_tokens.or(self.max_tokens) {
+        let max_tokens = match self.max_completion_tokens.or(self.max_tokens).or(self.n_predict) {
             None | Some(-1) => usize::MAX,
             Some(limit) => limit.try_into().unwrap_or(0),
         };
@@ -149,15 +108,36 @@ impl Body {
         Ok((request, reply))
     }
 
-    fn render(&self, settings: &Settings) -> Result<String> {
+    fn chat(&self, settings: &Settings, stops: Vec<String>) -> Result<(String, Reply)> {
         let Some(template) = &settings.template else {
             return Err(Error::Input("the model has no usable chat template; use /v1/completions".into()));
         };
         let messages: Vec<_> = self.messages.iter().flatten().map(Turn::message).collect::<Result<_>>()?;
-        if messages.is_empty() {
-            return Err(Error::Input("the field messages is missing or empty".into()));
+        let last = messages.last().ok_or_else(|| Error::Input("the field messages is missing or empty".into()))?;
+        let ending = self.ending()?;
+        let prompt = template.render(&messages, ending, self.variables())?;
+        let start = if ending == Ending::InLastMessage { &last.content } else { "" };
+        let reply = Reply::continuing(&prompt, start, stops);
+        Ok((prompt, reply))
+    }
+
+    fn ending(&self) -> Result<Ending> {
+        match (self.continue_final_message, self.add_generation_prompt) {
+            (Some(true), Some(true)) => {
+                Err(Error::Input("continue_final_message and add_generation_prompt cannot both be true".into()))
+            }
+            (Some(true), _) => Ok(Ending::InLastMessage),
+            (_, Some(false)) => Ok(Ending::AfterLastMessage),
+            _ => Ok(Ending::NewTurn),
         }
-        template.render(&messages, self.chat_template_kwargs.clone().unwrap_or_default())
+    }
+
+    fn variables(&self) -> Map<String, Value> {
+        let effort = self.reasoning_effort.as_deref().map(|effort| match effort {
+            "none" => ("enable_thinking".into(), false.into()),
+            _ => ("reasoning_effort".into(), effort.into()),
+        });
+        effort.into_iter().chain(self.chat_template_kwargs.clone().unwrap_or_default()).collect()
     }
 
     fn stops(&self) -> Result<Vec<String>> {
@@ -178,27 +158,11 @@ impl Body {
             top_k: self.top_k.map_or(defaults.top_k, |k| k.try_into().unwrap_or(0)),
             top_p: self.top_p.unwrap_or(defaults.top_p),
             min_p: self.min_p.unwrap_or(defaults.min_p),
+            repeat_last_n: self.repeat_last_n.map_or(defaults.repeat_last_n, |n| n.try_into().unwrap_or(usize::MAX)),
             repeat_penalty: self.repeat_penalty.unwrap_or(defaults.repeat_penalty),
             presence_penalty: self.presence_penalty.unwrap_or(defaults.presence_penalty),
             frequency_penalty: self.frequency_penalty.unwrap_or(defaults.frequency_penalty),
             seed: self.seed.map_or(defaults.seed, |seed| (seed != -1).then_some(seed.cast_unsigned())),
         }
-    }
-}
-
-impl Turn {
-    fn message(&self) -> Result<Message> {
-        let role = match self.role.as_str() {
-            "developer" => "system",
-            role @ ("system" | "user" | "assistant" | "tool") => role,
-            _ => return Err(Error::Input("a role must be system, developer, user, assistant or tool".into())),
-        };
-        let content = match &self.content {
-            Some(Content::Text(text)) => text.clone(),
-            Some(Content::Parts(parts)) => parts.iter().map(|part| &*part.text).collect::<Vec<_>>().join("\n"),
-            None if role == "assistant" => String::new(),
-            None => return Err(Error::Input(format!("a {role} message has no content"))),
-        };
-        Ok(Message { role: role.into(), content, reasoning_content: self.reasoning_content.clone() })
     }
 }

@@ -57,14 +57,28 @@ impl Reply {
         Self { phase: if opened { Phase::Reasoning } else { Phase::Opening }, trimming: opened, ..Self::raw(stops) }
     }
 
+    /// The rest of a turn that began with `start`, with which `prompt` ends.
+    pub fn continuing(prompt: &str, start: &str, stops: Vec<String>) -> Self {
+        match start.trim() {
+            "" | THINK_START => Self::chat(prompt, stops),
+            start if opens_reasoning(start) => Self { phase: Phase::Reasoning, ..Self::raw(stops) },
+            start => Self { trimming: start.ends_with(THINK_END), ..Self::raw(stops) },
+        }
+    }
+
     /// Whether it has met a stop string.
     pub fn stopped(&self) -> bool {
         self.stopped
     }
 
-    /// Whether its reasoning is open. A closing tag counts even while it is held back as the start of a stop string.
+    /// Whether its reasoning is open. A tag counts even while it is held back as the start of a stop string.
     pub fn is_reasoning(&self) -> bool {
-        self.phase == Phase::Reasoning && ![&*self.unparted, &self.unchecked].concat().contains(THINK_END)
+        let held = [&*self.unparted, &self.unchecked].concat();
+        match self.phase {
+            Phase::Opening => opens_reasoning(&held),
+            Phase::Reasoning => !held.contains(THINK_END),
+            Phase::Content => false,
+        }
     }
 
     pub fn push(&mut self, bytes: &[u8]) -> Piece {
@@ -126,6 +140,11 @@ impl Reply {
     }
 }
 
+/// Whether a turn that begins with `text` is then inside its reasoning.
+fn opens_reasoning(text: &str) -> bool {
+    text.trim_start().starts_with(THINK_START) && !text.contains(THINK_END)
+}
+
 /// Where the longest end of `text` begins that `marker` starts with.
 fn start_of(marker: &str, text: &str) -> usize {
     let mut starts = text.len().saturating_sub(marker.len())..text.len();
@@ -163,12 +182,28 @@ mod tests {
     }
 
     #[test]
-    fn a_tag_that_is_held_back_ends_the_reasoning() {
-        let mut reply = Reply::chat(THINK_START, vec!["k>!".into()]);
-        reply.push(b"a</thi");
-        assert!(reply.is_reasoning());
-        reply.push(b"nk>");
-        assert!(!reply.is_reasoning());
+    fn a_tag_counts_while_it_is_held_back() {
+        for stop in ["!", ">>>", "k>!", "\n<think>a</think>!"] {
+            let mut reply = Reply::chat("", vec![stop.into()]);
+            let open = ["\n<thi", "nk>", "a</thi", "nk>"].map(|token| {
+                reply.push(token.as_bytes());
+                reply.is_reasoning()
+            });
+            assert_eq!(open, [false, true, true, false], "{stop:?}");
+        }
+    }
+
+    #[test]
+    fn a_turn_goes_on_in_the_part_where_it_stands() {
+        for (start, reasoning, content) in [
+            ("<think>", "a", "b"),
+            ("<think>so", " a", "b"),
+            ("<think>so</think>", "", "a</think>b"),
+            ("So", "", " a</think>b"),
+        ] {
+            let piece = Reply::continuing(start, start, Vec::new()).push(b" a</think>b");
+            assert_eq!(piece, Piece { reasoning: reasoning.into(), content: content.into() }, "{start}");
+        }
     }
 
     #[test]

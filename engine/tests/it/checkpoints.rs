@@ -99,6 +99,38 @@ fn prompts_with_one_start_go_on_from_where_they_parted() {
     }
 }
 
+/// The tokens that each of `prompts` reuses, one after another.
+fn reused(name: &str, slots: usize, prompts: impl IntoIterator<Item = Vec<Token>>) -> Vec<usize> {
+    let mut scheduler = scheduler(name, &cpu, Options { positions: 256, ..options(slots, 64) }, Chain::default());
+    let ask = |prompt: Vec<_>| scheduler.complete(request(&prompt, 1, Sampling::GREEDY), Vec::new()).unwrap().1;
+    prompts.into_iter().map(ask).map(|summary| summary.cached_tokens).collect()
+}
+
+#[test]
+fn with_any_slots_a_system_message_is_reused_from_its_third_request_on() {
+    for order in [&[0, 0, 0, 0][..], &[0, 1, 2, 0, 1, 2, 0, 1, 2], &[0, 0, 1, 1, 2, 2, 0, 0, 1, 1, 2, 2]] {
+        for slots in [3, 4, 8] {
+            let prompts = (10..).zip(order).map(|(question, &system)| [&[system; 44][..], &[question; 36]].concat());
+            let earlier = |place: usize| order[..place].iter().filter(|&&system| system == order[place]).count();
+            let expected: Vec<_> = (0..order.len()).map(|place| if earlier(place) < 2 { 0 } else { 36 }).collect();
+            assert_eq!(reused("qwen35", slots, prompts), expected, "{order:?} in {slots} slots");
+        }
+    }
+}
+
+#[test]
+fn a_short_common_start_takes_no_slot_from_a_conversation() {
+    for (name, kept) in [("llama", 199), ("qwen35", 191)] {
+        for common in [12, 44] {
+            let prompt = |word, len: usize| [vec![0; common], vec![word; len - common]].concat();
+            let prompts = [(1, 200), (2, 200), (3, common + 4), (1, 200), (2, 200)];
+            let stale = std::iter::once(vec![9; 20]);
+            let reused = reused(name, 3, stale.chain(prompts.map(|(word, len)| prompt(word, len))));
+            assert_eq!(reused[4..], [kept; 2], "{name}, with {common} in common");
+        }
+    }
+}
+
 #[test]
 fn whatever_prompts_come_the_logits_are_those_of_a_fresh_slot() {
     let mut random = fastrand::Rng::with_seed(7);

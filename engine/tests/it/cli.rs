@@ -76,7 +76,40 @@ fn mistakes_are_named() {
     fails(&mut engine("run -m llama.gguf -p Hi --spec-type draft-simple"), "-md");
     fails(engine("run -m llama.gguf --raw -p").arg(""), "the prompt is empty");
     fails(&mut engine("perplexity -m llama.gguf -f text.txt"), "less than one chunk of 512");
+    fails(&mut engine("serve -m llama.gguf --port 0 -n 0"), "-n 0 allows no reply");
+    fails(&mut engine("serve -m llama.gguf --port 0 --api-key clé"), "printable ASCII");
     fails(&mut engine("test-ops --filter nothing-has-this-name"), "no case matches");
+}
+
+#[test]
+fn text_may_look_like_an_option() {
+    let tokens = |flags: &str| output(&mut engine(&format!("run -m llama.gguf --print-tokens {flags}")));
+    assert_eq!(tokens("-p -md -sys -ngl --stop --- -ub=4"), tokens("--prompt=-md --system-prompt=-ngl"));
+    assert_eq!(tokens("-p -p -ub 4 -n5"), tokens("--prompt=-p"));
+}
+
+#[test]
+fn options_that_only_llama_cpp_has_are_named() {
+    for line in ["run -ngl 99", "run -fa on", "run -fa", "serve -no-cnv", "bench -pg 8,8", "bench -md x"] {
+        let output = engine(&format!("{line} -m llama.gguf")).output().unwrap();
+        let cause = format!("there is no option '{}'", line.split(' ').nth(1).unwrap());
+        assert!(output.status.code() == Some(2) && String::from_utf8_lossy(&output.stderr).contains(&cause), "{line}");
+    }
+}
+
+#[test]
+fn a_prompt_rate_stands_beside_the_tokens_that_ran() {
+    let log = String::from_utf8(engine("run -m llama.gguf --raw -p 123 -p 123 -n 1").output().unwrap().stderr).unwrap();
+    let last = log.lines().last().unwrap();
+    assert!(last.starts_with("prompt: 1 tokens") && last.contains(" reused;"), "{log}");
+}
+
+#[test]
+fn bench_reports_the_sizes_that_it_ran() {
+    let tests = output(&mut engine("bench -m qwen35.gguf -p 4 -n 0 -npl 3 -b 2 -ub 2 --rollback 1,7 -r 1 -ojson"));
+    let tests: Vec<Value> = serde_json::from_str(&tests).unwrap();
+    let sizes = |test: &Value| ["n_batch", "n_ubatch", "n_rollback"].map(|name| test[name].as_u64().unwrap());
+    assert_eq!(Vec::from_iter(tests.iter().map(sizes)), [[3, 3, 1], [3, 3, 7]]);
 }
 
 #[test]

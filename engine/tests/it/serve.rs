@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::common::engine;
+use crate::common::{altered, engine};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 pub const CHAT: &str = "POST /v1/chat/completions";
@@ -188,10 +188,56 @@ fn bad_requests_are_refused_by_name() {
         (json!({"stop": vec!["x"; 33]}), "up to 32"),
         (json!({"n": 2}), "field n"),
         (json!({"tools": [{}]}), "field tools"),
+        (json!({"dry_multiplier": 0.8}), "field dry_multiplier"),
+        (json!({"typical_p": "1"}), "field typical_p"),
+        (json!({"samplers": ["temperature", "top_k"]}), "field samplers"),
+        (json!({"repeat_last_n": -1, "repeat_penalty": 1.1}), "repeat_last_n"),
+        (json!({"continue_final_message": true, "add_generation_prompt": true}), "cannot both"),
+        (json!({"messages": [{"role": "assistant", "tool_calls": "f()"}]}), "tool_calls"),
     ] {
         server.refuses(CHAT, &with(&question("Hi"), fields).to_string(), 400, cause);
     }
     server.ask(CHAT, &with(&question("Hi"), json!({"n": 1, "tools": [], "stop": null, "user": "someone"})));
+    let samplers = ["penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"];
+    let neutral = json!({"samplers": samplers, "typical_p": 1.0, "mirostat": 0, "dry_base": 2, "repeat_last_n": 256});
+    server.ask(CHAT, &with(&question("Hi"), neutral));
+}
+
+#[test]
+fn the_fields_of_llama_server_bear_on_the_reply() {
+    let server = Server::start("-m llama.gguf");
+    let ask = |fields| server.ask(CHAT, &with(&question("Hi"), fields));
+    assert_eq!(ask(json!({"max_tokens": null, "n_predict": 2}))["usage"]["completion_tokens"], 2);
+    let [none, short, long] = [0, 1, 64].map(|n| ask(json!({"presence_penalty": -3, "repeat_last_n": n})));
+    assert_eq!(content(&none), content(&ask(json!({}))));
+    assert_ne!(content(&short), content(&long));
+
+    let messages = json!([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "So"}]);
+    let opening = "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nSo";
+    for (continues, rest) in [(json!(true), ""), (json!(null), "<|im_end|>\n<|im_start|>assistant\n")] {
+        let chat = ask(json!({"messages": messages, "continue_final_message": continues}));
+        let raw = server.ask(TEXT, &with(&question(""), json!({"prompt": format!("{opening}{rest}")})));
+        assert_eq!(raw["choices"][0]["text"], content(&chat));
+    }
+}
+
+#[test]
+fn the_template_gets_every_field_of_a_message() {
+    let source = "{% endfor %}{{ raise_exception(messages | tojson) }}{#";
+    let mut bytes = altered("llama", "{% for m in messages %}", 0, source.as_bytes());
+    let end = bytes.windows(11).position(|window| window == b"{% endif %}").unwrap();
+    bytes[end + 9] = b'#';
+    let model = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+    std::fs::write(&model, bytes).unwrap();
+    let messages = json!([
+        {"role": "assistant", "content": null, "tool_calls": [{"function": {"arguments": "{\"a\":1}"}}], "audio": null},
+        {"role": "tool", "content": "2", "tool_call_id": "c", "name": "f", "tool_calls": []},
+    ]);
+    let seen = concat!(
+        r#"[{"role": "assistant", "content": "", "tool_calls": [{"function": {"arguments": {"a": 1}}}]}, "#,
+        r#"{"role": "tool", "content": "2", "tool_call_id": "c", "name": "f"}]"#
+    );
+    Server::spawn(engine("serve -m").arg(&model)).refuses(CHAT, &json!({"messages": messages}).to_string(), 400, seen);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use lf_engine::gguf::Gguf;
 use lf_engine::model::{Model, Options};
 use lf_engine::perplexity::{Base, LogitFile, measure, scored};
 use lf_engine::sampling::check_finite;
-use lf_engine::text::{ChatTemplate, Message, Tokenizer};
+use lf_engine::text::{ChatTemplate, Ending, Message, Tokenizer};
 
 pub struct Target {
     pub name: &'static str,
@@ -42,7 +42,11 @@ pub fn chat(bytes: Vec<u8>) -> Result<()> {
     let gguf = parse(bytes)?;
     let mut model = load(&gguf, 96, 1)?;
     let tokenizer = Tokenizer::read(&gguf)?;
-    let prompt = ChatTemplate::read(&gguf, &tokenizer)?.render(&[Message::new("user", "Hi")], Default::default())?;
+    let prompt = ChatTemplate::read(&gguf, &tokenizer)?.render(
+        &[Message::new("user", "Hi")],
+        Ending::NewTurn,
+        Default::default(),
+    )?;
     check_finite(model.feed(0, &tokenizer.encode(&prompt)?)?)
 }
 
