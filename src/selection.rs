@@ -35,7 +35,7 @@ impl Request {
 
 #[derive(Clone, Debug)]
 pub struct Selection<'a> {
-    manifest: &'a Manifest,
+    pub manifest: &'a Manifest,
     pub release: &'a Release,
     pub os: Os,
     pub unlocked: bool,

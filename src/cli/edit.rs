@@ -37,7 +37,7 @@ pub struct ExportArgs {
     /// Keep each bumped patch's old version as a variant, for the other releases and for `increment`
     #[arg(long, requires = "bump")]
     keep_old: bool,
-    /// Overwrite patch files that changed after the work tree was made, go on without commits that a killed rebase lost, or accept a change that git took to a similar block
+    /// Overwrite patch files that changed after the work tree was made, go on without commits that a killed rebase lost or optional patches that no longer apply, or accept a change that went to a similar block
     #[arg(long)]
     force: bool,
 }
@@ -112,7 +112,8 @@ pub fn export(app: &App, args: &ExportArgs) -> Result<()> {
                 Fate::New => "added",
                 Fate::Removed => "removed",
             };
-            lines.push(format!("{verb} {} ({})", patch.id, patch.file));
+            let facts = [std::slice::from_ref(&patch.file), &patch.scope].concat();
+            lines.push(format!("{verb} {} ({})", patch.id, facts.join(", ")));
         }
         let unchanged = count(exported.patches.len() - lines.len(), "patch");
         let advice = if lines.is_empty() {

@@ -7,14 +7,16 @@ use super::exporter::{Candidate, Exporter};
 use super::identify::{complete_new, identify};
 use super::record::Exporting;
 use super::{
-    Entry, FOLDER, Record, lost, message, no_work_tree, settle, stopped_by_conflict, strays,
+    Entry, FOLDER, Record, lost, message, no_work_tree, optional, scope, settle,
+    stopped_by_conflict, strays,
 };
 use crate::digest::{ObjectId, TreeId};
 use crate::git::{Commit, WorkTree};
+use crate::manifest::{Manifest, Os};
 use crate::selection::{Request, Selected, Selection};
 use crate::set::{Set, Step};
 use crate::tree::Tree;
-use crate::{Category, Error, Result};
+use crate::{Error, Result};
 
 #[derive(Debug, Default)]
 pub struct ExportOptions {
@@ -22,7 +24,7 @@ pub struct ExportOptions {
     /// Keep each bumped patch's old file as a variant.
     pub keep_old: bool,
     /// Overwrite patch files that changed since the work tree was made, go on without commits that a killed rebase
-    /// lost, and accept a change that is in a twin of its block now.
+    /// lost or optional patches that no longer apply, and accept a change that is in another block now.
     pub force: bool,
 }
 
@@ -46,6 +48,9 @@ pub struct ExportedPatch {
     pub id: String,
     pub file: String,
     pub status: Fate,
+    /// For a new patch, where it is applied, if there was a choice.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub scope: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -77,6 +82,8 @@ pub fn export(set: &Set, options: &ExportOptions) -> Result<Exported> {
         None => set,
     };
     let commits = complete_new(squashed_commits(&work, &mut record)?, &record.begun)?;
+    record.forget_absent_guests(&commits);
+    record.request = request_now(&set.manifest, &record);
     let selection = Selection::unchecked(&set.manifest, &record.request)?;
     let candidates = candidates(set, &selection, &record, &commits, options.force)?;
     if !work.is_on_branch()? {
@@ -85,30 +92,30 @@ pub fn export(set: &Set, options: &ExportOptions) -> Result<Exported> {
     if !options.force {
         strays::refuse(set, &selection, &record, &commits[0].1.tree, &candidates)?;
     }
-    let attempt = |confine_new| {
+    let (new_set, changes, patches) = scope::widest(&selection, &candidates, |scopes| {
         let exporter = Exporter {
             draft: set.draft()?,
             selection: &selection,
             options,
-            confine_new,
             patches: Vec::new(),
         };
-        exporter.run(&candidates, &record)
-    };
-    // A new patch is for every release, if it applies to them all.
-    let several = set.manifest.releases.len() > 1;
-    let (new_set, changes, patches) = attempt(false).or_else(|error| match error.category() {
-        Category::Patch if several => attempt(true).map_err(|error| {
-            error.hint(
-                "to change a patch for this release alone, export with `--bump ID --keep-old`",
-            )
-        }),
-        _ => Err(error),
+        exporter.run(&candidates, scopes, &record)
     })?;
+    if !options.force {
+        optional::refuse_broken(set, &new_set)?;
+    }
     let mut request = record.request.clone();
     for ids in [&mut request.with, &mut request.without] {
         ids.retain(|id| new_set.manifest.patch(id).is_ok());
     }
+    request.with = with_optional(
+        &new_set.manifest,
+        request.with,
+        patches
+            .iter()
+            .filter(|it| it.status == Fate::New)
+            .map(|it| &*it.id),
+    );
     let top = &commits[commits.len() - 1];
     prove(
         &new_set,
@@ -125,6 +132,7 @@ pub fn export(set: &Set, options: &ExportOptions) -> Result<Exported> {
             digest,
             seconds: commit.author.seconds,
             message: message::essence(&commit.message),
+            guest: false,
         })
     };
     let entries = patches
@@ -145,6 +153,9 @@ pub fn export(set: &Set, options: &ExportOptions) -> Result<Exported> {
         entries,
         exporting: None,
         head: top.0,
+        left_behind: work
+            .branch_tip()?
+            .filter(|tip| *tip != top.0 && record.has_exported(*tip)),
         stopped: false,
         request,
         ..record
@@ -155,6 +166,40 @@ pub fn export(set: &Set, options: &ExportOptions) -> Result<Exported> {
         patches,
         untracked,
     })
+}
+
+/// The request for the work tree's patches, which may since have been made optional or given a system.
+fn request_now(manifest: &Manifest, record: &Record) -> Request {
+    let ids = || record.entries.iter().map(|entry| &*entry.id);
+    let with = with_optional(manifest, record.request.with.clone(), ids());
+    let systems = std::iter::once(record.request.os).chain(Os::ALL.map(Some));
+    let mut requests = systems.map(|os| Request {
+        os,
+        with: with.clone(),
+        ..record.request.clone()
+    });
+    let has_all = |request: &Request| {
+        Selection::unchecked(manifest, request).is_ok_and(|selection| {
+            let taken: FxHashSet<_> = selection.patches.iter().map(|it| &*it.patch.id).collect();
+            ids().all(|id| taken.contains(id))
+        })
+    };
+    let found = requests.find(has_all);
+    found.unwrap_or_else(|| record.request.clone())
+}
+
+/// `with`, and those of `ids` that are optional.
+fn with_optional<'a>(
+    manifest: &Manifest,
+    mut with: Vec<String>,
+    ids: impl Iterator<Item = &'a str>,
+) -> Vec<String> {
+    let optional = manifest.patches.iter().filter(|patch| patch.optional);
+    let optional: FxHashSet<_> = optional.map(|patch| &*patch.id).collect();
+    with.extend(ids.filter(|id| optional.contains(id)).map(String::from));
+    with.sort();
+    with.dedup();
+    with
 }
 
 /// Checking out an earlier commit, to look at it or to amend it, must not delete the patches after it.

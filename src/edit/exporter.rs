@@ -1,17 +1,20 @@
 //! Turns commits into changes to the patch files and the manifest, in memory.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use toml_edit::{Table, value};
 
+use super::scope::Scope;
 use super::{Bump, Entry, ExportOptions, ExportedPatch, Fate, Record, message, naming};
 use crate::git::Commit;
-use crate::manifest::edit::put;
+use crate::manifest::edit::{put, put_list};
 use crate::patch::header::Header;
 use crate::patch::write;
 use crate::selection::{Selected, Selection, slug};
 use crate::set::{Changes, Draft, Set};
 use crate::tree::Tree;
 use crate::{Error, Result};
+
+const OPTIONAL: &str = "optional";
 
 /// A commit on its way to being a patch.
 pub struct Candidate<'a> {
@@ -25,8 +28,6 @@ pub struct Exporter<'a> {
     pub draft: Draft<'a>,
     pub selection: &'a Selection<'a>,
     pub options: &'a ExportOptions,
-    /// Give new patches to this release alone.
-    pub confine_new: bool,
     pub patches: Vec<ExportedPatch>,
 }
 
@@ -34,6 +35,7 @@ impl Exporter<'_> {
     pub fn run(
         mut self,
         candidates: &[Candidate<'_>],
+        scopes: &[Scope],
         record: &Record,
     ) -> Result<(Set, Changes, Vec<ExportedPatch>)> {
         let manifest = &self.draft.set.manifest;
@@ -53,25 +55,29 @@ impl Exporter<'_> {
             .iter()
             .filter_map(|candidate| message::trailer(&candidate.commit.message, message::ID));
         let claimed: Vec<&str> = claimed.collect();
-        for candidate in candidates {
+        for (candidate, scope) in candidates.iter().zip(scopes) {
             let patch = match candidate.origin {
                 Some((selected, entry)) => self.existing(candidate, &selected, entry)?,
-                None => self.added(candidate, &claimed)?,
+                None => self.added(candidate, *scope, &claimed)?,
             };
             self.patches.push(patch);
         }
         let order: Vec<String> = self.patches.iter().map(|patch| patch.id.clone()).collect();
         let gone = self.withdraw_dropped(record)?;
+        let kept = manifest.patches.iter().map(|patch| &*patch.id);
+        let kept: Vec<_> = kept
+            .filter(|id| !gone.iter().any(|gone| gone == id))
+            .collect();
+        let order = arrangement(&kept, &order);
+        let place: FxHashMap<_, _> = order.iter().copied().zip(0..).collect();
+        // `requires` is left, so that the manifest is refused while something still needs a patch.
         self.draft
-            .forget_links(&gone.iter().map(String::as_str).collect::<Vec<_>>(), false)?;
-        let kept = manifest
-            .patches
-            .iter()
-            .map(|patch| &*patch.id)
-            .filter(|id| !gone.iter().any(|gone| gone == id));
-        self.draft
-            .manifest
-            .arrange_patches(&arrangement(&kept.collect::<Vec<_>>(), &order));
+            .forget_links(|id, key, other| match (key, place.get(other)) {
+                ("requires", _) => false,
+                (_, None) => true,
+                (_, at) => key == "context" && at > place.get(id),
+            })?;
+        self.draft.manifest.arrange_patches(&order);
         self.draft.force = self.options.force;
         let (set, changes) = self.draft.finish(&[]).map_err(|error| {
             error.context("the exported set would not be valid; nothing was written")
@@ -137,6 +143,7 @@ impl Exporter<'_> {
             id: id.clone(),
             file,
             status,
+            scope: Vec::new(),
         })
     }
 
@@ -186,7 +193,12 @@ impl Exporter<'_> {
     }
 
     /// `claimed` are the ids in all commits' trailers.
-    fn added(&mut self, candidate: &Candidate<'_>, claimed: &[&str]) -> Result<ExportedPatch> {
+    fn added(
+        &mut self,
+        candidate: &Candidate<'_>,
+        scope: Scope,
+        claimed: &[&str],
+    ) -> Result<ExportedPatch> {
         let (set, message) = (self.draft.set, &candidate.commit.message);
         let header = message::to_header(candidate.commit);
         let taken: Vec<&str> = set
@@ -223,17 +235,53 @@ impl Exporter<'_> {
             table[key] = value(text);
         }
         self.draft.manifest.append("patch", table);
-        if self.confine_new {
-            self.draft
-                .set_scope(&id, 0, &set.manifest.release_names(), |name| {
-                    name == self.selection.release.name
-                })?;
-        }
         Ok(ExportedPatch {
+            scope: self.confine(&id, scope)?,
             id,
             file,
             status: Fate::New,
         })
+    }
+
+    /// Gives a new patch its scope, and returns that in words.
+    fn confine(&mut self, id: &str, scope: Scope) -> Result<Vec<String>> {
+        let Selection {
+            release,
+            os,
+            patches,
+            ..
+        } = self.selection;
+        let mut words = Vec::new();
+        if scope.release {
+            let listed = self.draft.set.manifest.release_names();
+            self.draft
+                .set_scope(id, 0, &listed, |name| name == release.name)?;
+            words.push(format!("release {}", release.name));
+        }
+        if scope.os {
+            put(
+                self.draft.manifest.variant(id, 0)?,
+                "os",
+                Some(os.to_string()),
+            );
+            words.push(os.to_string());
+        }
+        let optional = patches.iter().filter(|it| it.patch.optional);
+        let optional: FxHashSet<_> = optional.map(|it| &*it.patch.id).collect();
+        if scope.optional {
+            let is_optional = |it: &&ExportedPatch| {
+                optional.contains(&*it.id) || it.scope.iter().any(|word| word == OPTIONAL)
+            };
+            let under = self.patches.iter().filter(is_optional);
+            let under: Vec<_> = under.map(|it| it.id.clone()).collect();
+            let patch = self.draft.manifest.patch(id)?;
+            put(patch, "optional", Some(true));
+            put_list(patch, "context", &under);
+            words.push(OPTIONAL.into());
+        } else if !optional.is_empty() {
+            words.push("not optional".into());
+        }
+        Ok(words)
     }
 
     /// Takes patches whose commits were dropped out of this release. Returns those that no other
@@ -263,6 +311,7 @@ impl Exporter<'_> {
                 id,
                 file: selected.variant.file.clone(),
                 status: Fate::Removed,
+                scope: Vec::new(),
             });
         }
         Ok(gone)

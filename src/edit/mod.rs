@@ -7,7 +7,9 @@ mod lost;
 mod message;
 mod naming;
 mod new;
+mod optional;
 mod record;
+mod scope;
 mod strays;
 
 use std::path::{Path, PathBuf};
@@ -33,7 +35,7 @@ pub struct Opened {
     pub release: String,
     /// The patch whose commit is checked out, if one was asked for.
     pub patch: Option<String>,
-    /// The work tree was there already, and was left as it is.
+    /// The work tree was there already, and its commits were kept.
     pub reused: bool,
 }
 
@@ -48,30 +50,43 @@ pub fn open(set: &Set, request: &Request, id: Option<&str>) -> Result<Opened> {
     let (ground, steps) = set.prepare(&selection)?;
     let path = set.work_path(FOLDER);
     let old = Record::recover(&path)?;
-    let current = |record: &Record| {
-        let patches = selection
-            .patches
-            .iter()
-            .zip(&steps)
-            .map(|(selected, step)| {
-                (
-                    &selected.patch.id,
-                    &selected.variant.file,
-                    step.diff.text().digest(),
-                )
-            });
-        let same = record
-            .entries
-            .iter()
-            .map(|entry| (&entry.id, &entry.file, entry.digest))
-            .eq(patches);
-        same && record.request.release == request.release
-            && record.ground == ground.pins[ground.pins.len() - 1].tree
-    };
-    let reused = old.as_ref().is_some_and(current);
-    let mut record = match old {
-        Some(record) if reused => record,
-        old => check_out(set, &path, old, &selection, request, (&ground, &steps))?,
+    let (commits, entries) = commits(&selection, &ground, &steps)?;
+    let stands_alike = old.as_ref().is_some_and(|old| {
+        old.request.release == request.release
+            && old.ground == ground.pins[ground.pins.len() - 1].tree
+    });
+    let (mut record, reused) = match old {
+        Some(mut old) if stands_alike && old.holds(&entries) => {
+            if old.request != request {
+                old.request = request;
+                old.save(&path)?;
+            }
+            (old, true)
+        }
+        Some(mut old) => {
+            let work = WorkTree::open(&path)?;
+            if old.stopped && work.is_busy() {
+                settle(&work, &mut old)?;
+            }
+            match unexported(&work, &old)? {
+                None => (replace(set, &work, old, request, &commits, entries)?, false),
+                Some(_)
+                    if stands_alike && optional::are_all_it_lacks(&old, &selection, &entries) =>
+                {
+                    old.request = request;
+                    optional::merge_in(set, &work, &mut old, &commits, entries)?;
+                    (old, true)
+                }
+                Some(why) => {
+                    return Err(Error::invalid(format!(
+                        "{} has {why}, and is for another state of the set",
+                        path.display()
+                    ))
+                    .hint("run `lfpatch export` first; to give that work up, delete the folder"));
+                }
+            }
+        }
+        None => (create(set, &path, request, &commits, entries)?, false),
     };
     if let Some(id) = id {
         stop_at(&WorkTree::open(&path)?, &mut record, id)?;
@@ -114,49 +129,28 @@ fn selection_with<'a>(
     Ok((Selection::new(manifest, &request)?, request))
 }
 
-fn check_out(
+fn replace(
+    set: &Set,
+    work: &WorkTree,
+    mut old: Record,
+    request: Request,
+    commits: &[Commit],
+    entries: Vec<Entry>,
+) -> Result<Record> {
+    let ends = work.store(commits, &*set.context.progress)?;
+    old.moving = Some(Move::plan(work, &ends[1..])?);
+    old.save(&work.folder)?;
+    work.replace(ends)?;
+    Record::begin(work, request, &commits[0], entries)
+}
+
+fn create(
     set: &Set,
     path: &Path,
-    old: Option<Record>,
-    selection: &Selection<'_>,
     request: Request,
-    (ground, steps): (&Ground, &[Step]),
+    commits: &[Commit],
+    entries: Vec<Entry>,
 ) -> Result<Record> {
-    let (commits, entries) = commits(selection, ground, steps)?;
-    let progress = &*set.context.progress;
-    let record = |work: &WorkTree| {
-        let record = Record {
-            request,
-            ground: ground.tree.id()?,
-            base: work.base()?,
-            head: work.head()?,
-            entries,
-            begun: Vec::new(),
-            stopped: false,
-            rebasing: Vec::new(),
-            moving: None,
-            exporting: None,
-        };
-        record.save(&work.folder).map(|()| record)
-    };
-    if let Some(mut old) = old {
-        let work = WorkTree::open(path)?;
-        if old.stopped && work.is_busy() {
-            settle(&work, &mut old)?;
-        }
-        if let Some(why) = unexported(&work, &old)? {
-            return Err(Error::invalid(format!(
-                "{} has {why}, and is for another state of the set",
-                path.display()
-            ))
-            .hint("run `lfpatch export` first; to give that work up, delete the folder"));
-        }
-        let ends = work.store(&commits, progress)?;
-        old.moving = Some(Move::plan(&work, &ends[1..])?);
-        old.save(path)?;
-        work.replace(ends)?;
-        return record(&work);
-    }
     if path.exists() {
         return Err(Error::invalid(format!(
             "{} exists, and `lfpatch edit` did not make it",
@@ -167,7 +161,9 @@ fn check_out(
     // Made under another name, so that a killed run leaves nothing that looks like someone's work.
     let unfinished = path.with_extension("new");
     files::optional(fs_err::remove_dir_all(&unfinished))?;
-    let record = record(&WorkTree::create(&unfinished, &commits, progress)?)?;
+    let work = WorkTree::create(&unfinished, commits, &*set.context.progress)?;
+    let record = Record::begin(&work, request, &commits[0], entries)?;
+    drop(work);
     fs_err::rename(unfinished, path)?;
     Ok(record)
 }
@@ -213,6 +209,7 @@ fn commits(
             digest: step.diff.text().digest(),
             seconds: author.seconds,
             message: message::essence(&message),
+            guest: false,
         });
         commits.push(Commit {
             author,
@@ -290,7 +287,10 @@ fn unexported(work: &WorkTree, record: &Record) -> Result<Option<&'static str>> 
     } else if work.is_busy() {
         Some("a git rebase or merge in progress")
     } else {
-        (work.head()? != record.head).then_some("commits that are not exported")
+        let is_ahead = work
+            .branch_tip()?
+            .is_some_and(|tip| !record.has_exported(tip));
+        (is_ahead || work.head()? != record.head).then_some("commits that are not exported")
     })
 }
 

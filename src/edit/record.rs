@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
+use super::identify::identify;
 use crate::digest::{ObjectId, Sha256, TreeId};
-use crate::git::{Move, WorkTree};
+use crate::git::{Commit, Move, WorkTree};
 use crate::selection::Request;
 use crate::set::{Changes, Set};
 use crate::{Result, files};
@@ -20,6 +22,9 @@ pub struct Record {
     pub ground: TreeId,
     pub base: ObjectId,
     pub head: ObjectId,
+    /// Where the branch `patches` stayed, with nothing of its own, when `head` was exported from another.
+    #[serde(default)]
+    pub left_behind: Option<ObjectId>,
     pub entries: Vec<Entry>,
     /// The patches that `new` began.
     pub begun: Vec<Begun>,
@@ -42,6 +47,9 @@ pub struct Entry {
     /// The commit's author time, which outlives a new message that drops the trailer.
     pub seconds: i64,
     pub message: String,
+    /// It was merged in later. If that merge was given up, the patch is not dropped.
+    #[serde(default)]
+    pub guest: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -52,7 +60,43 @@ pub struct Begun {
     pub seconds: i64,
 }
 
+impl Entry {
+    /// What tells the patch, and its state, from any other.
+    pub fn key(&self) -> (&str, &str, Sha256) {
+        (&self.id, &self.file, self.digest)
+    }
+}
+
 impl Record {
+    /// Saves the record of a work tree that was just checked out on `base`.
+    pub fn begin(
+        work: &WorkTree,
+        request: Request,
+        base: &Commit,
+        entries: Vec<Entry>,
+    ) -> Result<Self> {
+        let record = Self {
+            request,
+            ground: base.tree.id()?,
+            base: work.base()?,
+            head: work.head()?,
+            left_behind: None,
+            entries,
+            begun: Vec::new(),
+            stopped: false,
+            rebasing: Vec::new(),
+            moving: None,
+            exporting: None,
+        };
+        record.save(&work.folder).map(|()| record)
+    }
+
+    /// Whether it was made from these patches.
+    pub fn holds<'a>(&'a self, entries: impl IntoIterator<Item = &'a Entry>) -> bool {
+        let own = self.entries.iter().filter(|entry| !entry.guest);
+        own.map(Entry::key).eq(entries.into_iter().map(Entry::key))
+    }
+
     pub fn load(folder: &Path) -> Result<Option<Self>> {
         files::load(&folder.join(RECORD))
     }
@@ -67,6 +111,19 @@ impl Record {
             record.save(folder)?;
         }
         Ok(Some(record))
+    }
+
+    /// `commits` are the work tree's, with the base.
+    pub fn forget_absent_guests(&mut self, commits: &[(ObjectId, Commit)]) {
+        let owners = identify(&commits[1..], &self.entries).into_iter().flatten();
+        let present: FxHashSet<_> = owners.map(|entry| entry.id.clone()).collect();
+        self.entries
+            .retain(|entry| !entry.guest || present.contains(&entry.id));
+    }
+
+    /// Whether the set has all that `commit` holds, or has been given something newer.
+    pub fn has_exported(&self, commit: ObjectId) -> bool {
+        commit == self.head || Some(commit) == self.left_behind
     }
 
     /// Runs `rebase`, leaving a mark if this process does not outlive it.

@@ -119,10 +119,11 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Merges two changes of one text. The flag says whether it needed no markers.
+/// Merges two changes of one text. The flag says whether it needed no markers. Without
+/// `labels` for those, the second change wins each conflict.
 pub fn merge_text(
     [ancestor, ours, theirs]: [&[u8]; 3],
-    [our_label, their_label]: [&str; 2],
+    labels: Option<[&str; 2]>,
 ) -> Result<(Vec<u8>, bool)> {
     init()?;
     let [ancestor, ours, theirs] = [ancestor, ours, theirs].map(|text| {
@@ -131,7 +132,10 @@ pub fn merge_text(
         input
     });
     let mut options = git2::MergeFileOptions::new();
-    options.our_label(our_label)?.their_label(their_label)?;
+    match labels {
+        Some([ours, theirs]) => options.our_label(ours)?.their_label(theirs)?,
+        None => options.favor(git2::FileFavor::Theirs),
+    };
     // The default lines up any equal lines, and so often takes a block for its twin.
     options.patience(true);
     let merged = git2::merge_file(&ancestor, &ours, &theirs, Some(&mut options))?;

@@ -177,6 +177,12 @@ impl WorkTree {
         from_oid(self.repository.refname_to_id(BASE_TAG)?)
     }
 
+    /// The last commit of the branch that holds the patches, unless that was deleted.
+    pub fn branch_tip(&self) -> Result<Option<ObjectId>> {
+        let tip = self.repository.refname_to_id(BRANCH).ok();
+        tip.map(from_oid).transpose()
+    }
+
     /// Whether the branch that holds the patches is checked out.
     pub fn is_on_branch(&self) -> Result<bool> {
         Ok(self.repository.head()?.name_bytes() == BRANCH.as_bytes())
@@ -276,6 +282,21 @@ impl WorkTree {
             "--message",
             message,
         ];
+        self.git_as_someone(&commit)
+    }
+
+    /// Copies `commits` onto the checked-out one.
+    pub fn cherry_pick(&self, commits: &[ObjectId]) -> Result<()> {
+        if commits.is_empty() {
+            return Ok(());
+        }
+        let ids: Vec<_> = commits.iter().map(ObjectId::to_string).collect();
+        let arguments = std::iter::once("cherry-pick").chain(ids.iter().map(String::as_str));
+        self.git_as_someone(&arguments.collect::<Vec<_>>())
+    }
+
+    /// Git commits only in somebody's name.
+    fn git_as_someone(&self, arguments: &[&str]) -> Result<()> {
         let anonymous = [
             "-c",
             "user.name=lfpatch",
@@ -284,7 +305,7 @@ impl WorkTree {
         ];
         let known = self.git(&["var", "GIT_AUTHOR_IDENT"], None).is_ok();
         self.git(
-            &[if known { &[][..] } else { &anonymous }, &commit].concat(),
+            &[if known { &[][..] } else { &anonymous }, arguments].concat(),
             None,
         )
     }

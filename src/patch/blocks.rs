@@ -6,7 +6,7 @@ use super::place::{is_heading, is_label};
 const MAX_DEPTH: usize = 32;
 
 /// One pass down a file.
-pub(super) struct Blocks<'a> {
+pub(crate) struct Blocks<'a> {
     lines: &'a [&'a [u8]],
     passed: usize,
     /// The depth and the first line of each.

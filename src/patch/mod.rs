@@ -2,7 +2,7 @@
 
 mod apply;
 mod binary;
-mod blocks;
+pub(crate) mod blocks;
 mod explain;
 pub(crate) mod frame;
 pub mod header;

@@ -1,15 +1,15 @@
 //! Compares what a patch did before a rebase with what it does after: nothing may go missing.
 //!
 //! Lines are counted, without their indentation, over all the files concerned. So code may move
-//! within a patch, and a line that upstream has now counts as kept.
+//! within a patch, and a line that upstream now has in the same place counts as kept.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use bstr::{BString, ByteSlice};
 
-use super::merge::Renames;
+use super::lines::{Lines, Place, text};
+use super::merge::{Renames, followed};
 use crate::Result;
-use crate::patch::frame;
 use crate::patch::write::is_binary;
 use crate::tree::{Change, File, Mode, Tree, id_of};
 
@@ -20,111 +20,129 @@ pub struct Effect<'a> {
     pub after: &'a Tree,
 }
 
-/// Lines that were added and removed, each with the path of every occurrence.
-#[derive(Default)]
-struct Lines {
-    added: BTreeMap<BString, Vec<BString>>,
-    removed: BTreeMap<BString, Vec<BString>>,
+/// A patch before a rebase, and what upstream has since done to its files.
+pub struct Original<'a> {
+    effect: Effect<'a>,
+    onto: &'a Tree,
+    renames: &'a Renames,
+    changes: Vec<Change>,
+    was: Lines,
+    upstream: Lines,
 }
 
-impl Lines {
-    fn count(&mut self, path: &BString, old: Option<&File>, new: Option<&File>) -> Result<()> {
-        let [old, new] =
-            [old, new].map(|file| file.map_or(Ok(Default::default()), |file| file.blob.bytes()));
-        let (old, new) = (old?, new?);
-        if is_binary(&old) || is_binary(&new) {
-            return Ok(());
+impl<'a> Original<'a> {
+    pub fn new(effect: Effect<'a>, onto: &'a Tree, renames: &'a Renames) -> Result<Self> {
+        let changes = effect.before.diff(effect.after)?;
+        let (was, mut upstream) = (Lines::of(&changes)?, Lines::default());
+        for Change { path, old, .. } in &changes {
+            upstream.count(path, old.as_ref(), onto.get(followed(path, onto, renames)))?;
         }
-        let [old, new] = [&old, &new].map(|text| text.lines().collect::<Vec<_>>());
-        for change in frame::changes(&old, &new) {
-            for (lines, side) in [
-                (&old[change.old], &mut self.removed),
-                (&new[change.new], &mut self.added),
-            ] {
-                for line in lines
-                    .iter()
-                    .map(|line| line.trim_ascii())
-                    .filter(|line| !line.is_empty())
-                {
-                    side.entry(line.into()).or_default().push(path.clone());
-                }
+        upstream.keep_near(&was);
+        Ok(Self {
+            effect,
+            onto,
+            renames,
+            changes,
+            was,
+            upstream,
+        })
+    }
+
+    /// All that it did and that neither upstream nor the patch that gives `result` does, in words.
+    /// `whole` lacks no line of it.
+    pub fn losses(&self, result: &Tree, whole: &Tree, switches: &[&str]) -> Result<Vec<String>> {
+        let changes = self.onto.diff(result)?;
+        let is = Lines::of(&changes)?;
+        let mentions = |lines: &Lines, name: &str| {
+            let mut words = lines.added.keys().flat_map(|line| words(line));
+            words.any(|word| word == name.as_bytes())
+        };
+        let dropped = switches.iter().filter(|name| {
+            mentions(&self.was, name) && !mentions(&is, name) && !mentions(&self.upstream, name)
+        });
+        let mut lost: Vec<_> = dropped.map(|name| format!("the switch {name}")).collect();
+        for change in &self.changes {
+            lost.extend(file_loss(change, self.file(change, result), &changes)?);
+        }
+        // Counting errs where upstream took a change and also did the opposite nearby.
+        let mut errors = self.lost_lines(whole, &Lines::of(&self.onto.diff(whole)?)?)?;
+        for loss in self.lost_lines(result, &is)? {
+            match errors.iter().position(|error| *error == loss) {
+                Some(index) => drop(errors.swap_remove(index)),
+                None => lost.push(loss),
             }
         }
-        Ok(())
+        Ok(lost)
     }
 
-    fn of(changes: &[Change]) -> Result<Self> {
-        let mut lines = Self::default();
-        changes.iter().try_for_each(|change| {
-            lines.count(&change.path, change.old.as_ref(), change.new.as_ref())
-        })?;
-        Ok(lines)
+    /// The file of `change` in `tree`.
+    fn file<'t>(&self, change: &Change, tree: &'t Tree) -> Option<&'t File> {
+        let path = followed(&change.path, self.onto, self.renames);
+        // Upstream may have made the patch's own rename.
+        let is_renamed_alike = change.new.is_none() && self.effect.after.get(path).is_some();
+        tree.get(path).filter(|_| !is_renamed_alike)
     }
 
-    /// How many more of `line` there are afterwards.
-    fn gain(&self, line: &BString) -> isize {
-        let count =
-            |side: &BTreeMap<BString, Vec<BString>>| side.get(line).map_or(0, Vec::len) as isize;
-        count(&self.added) - count(&self.removed)
-    }
-}
-
-/// All that the `old` patch did and that neither the `new` patch nor upstream does, in words.
-pub fn losses(
-    old: Effect<'_>,
-    new: Effect<'_>,
-    renames: &Renames,
-    switches: &[&str],
-) -> Result<Vec<String>> {
-    let (old_changes, new_changes) = (old.before.diff(old.after)?, new.before.diff(new.after)?);
-    let now = |path: &BString| {
-        renames
-            .get(path)
-            .filter(|_| new.before.get(path).is_none())
-            .unwrap_or(path)
-            .clone()
-    };
-    let mut upstream = Lines::default();
-    for Change { path, old, .. } in &old_changes {
-        upstream.count(path, old.as_ref(), new.before.get(now(path)))?;
-    }
-    let (was, is) = (Lines::of(&old_changes)?, Lines::of(&new_changes)?);
-    let mut lost = Vec::new();
-    let mentions = |lines: &Lines, name: &str| {
-        lines
-            .added
-            .keys()
-            .any(|line| words(line).any(|word| word == name.as_bytes()))
-    };
-    let dropped = switches
-        .iter()
-        .filter(|name| mentions(&was, name) && !mentions(&is, name) && !mentions(&upstream, name));
-    lost.extend(dropped.map(|name| format!("the switch {name}")));
-    for change in &old_changes {
-        lost.extend(file_loss(
-            change,
-            new.after.get(now(&change.path)),
-            &new_changes,
-        )?);
-    }
-    lost.extend(lost_additions(&was, &is, &upstream));
-    for (line, paths) in &was.removed {
-        let undone =
-            was.gain(line) < 0 && is.gain(line) + upstream.gain(line).min(0) > was.gain(line);
-        if undone
-            && paths
-                .iter()
-                .any(|path| has_line(new.after.get(now(path)), line))
-        {
-            lost.push(format!("{}: the removal of `{line}`", paths[0]));
+    /// `is` are the changes that give `result`.
+    fn lost_lines(&self, result: &Tree, is: &Lines) -> Result<Vec<String>> {
+        let Self { was, upstream, .. } = self;
+        let mut lost = lost_additions(was, is, upstream);
+        for (line, places) in &was.removed {
+            let undone =
+                was.gain(line) < 0 && is.gain(line) + upstream.gain(line).min(0) > was.gain(line);
+            let file = |place: &Place| result.get(followed(&place.path, self.onto, self.renames));
+            if undone && places.iter().any(|place| has_line(file(place), line)) {
+                lost.push(format!("{}: the removal of `{line}`", places[0].path));
+            }
         }
+        for change in &self.changes {
+            lost.extend(undone_moves(
+                change,
+                self.file(change, result),
+                was,
+                [is, upstream],
+            )?);
+        }
+        Ok(lost)
     }
-    Ok(lost)
 }
 
 fn has_line(file: Option<&File>, wanted: &[u8]) -> bool {
     file.and_then(|file| file.blob.bytes().ok())
         .is_some_and(|text| text.lines().any(|line| line.trim_ascii() == wanted))
+}
+
+/// Lines that the patch moved or indented, that the `others` leave alone, and that in `result` have
+/// none of their new neighbours.
+fn undone_moves(
+    change: &Change,
+    result: Option<&File>,
+    was: &Lines,
+    others: [&Lines; 2],
+) -> Result<Vec<String>> {
+    let is_owed = |line: &[u8]| {
+        let line = line.trim_ascii().as_bstr();
+        line.iter().any(u8::is_ascii_alphanumeric)
+            && was.changes(line) == [true; 2]
+            && others.iter().all(|lines| lines.changes(line) == [false; 2])
+    };
+    let files = [change.old.as_ref(), change.new.as_ref(), result].map(text);
+    let [before, after, result] = files;
+    let [Some(before), Some(after), Some(result)] = [before?, after?, result?] else {
+        return Ok(Vec::new());
+    };
+    let [before, after, result] = [&before, &after, &result].map(|text| {
+        let pairs = text.lines().zip(text.lines().skip(1));
+        let pairs = pairs.filter(|(a, b)| is_owed(a) || is_owed(b));
+        pairs.map(<[_; 2]>::from).collect::<BTreeSet<_>>()
+    });
+    let made = &after - &before;
+    let [moved, kept] = [&made, &(&made & &result)].map(|pairs| {
+        let lines = pairs.iter().flatten().filter(|line| is_owed(line));
+        lines.map(|line| line.trim_ascii()).collect::<BTreeSet<_>>()
+    });
+    let words = |line: &&[u8]| format!("{}: the move of `{}`", change.path, line.as_bstr());
+    Ok(moved.difference(&kept).map(words).collect())
 }
 
 /// What counting lines cannot see: a whole file, a mode, binary content.
@@ -168,7 +186,7 @@ fn file_loss(
 /// A line also counts as kept if it was only adapted: a line that is new in the patch has all its
 /// words and signs in order, apart from those that upstream did away with.
 fn lost_additions(was: &Lines, is: &Lines, upstream: &Lines) -> Vec<String> {
-    let vocabulary = |side: &'_ BTreeMap<BString, Vec<BString>>| {
+    let vocabulary = |side: &'_ BTreeMap<BString, Vec<Place>>| {
         side.keys()
             .flat_map(|line| words(line))
             .map(BString::from)
@@ -182,7 +200,7 @@ fn lost_additions(was: &Lines, is: &Lines, upstream: &Lines) -> Vec<String> {
         .flat_map(|line| std::iter::repeat_n(line, surplus(line)))
         .collect();
     let mut lost = Vec::new();
-    for (line, paths) in &was.added {
+    for (line, places) in &was.added {
         let kept = is.added.get(line).map_or(0, Vec::len) as isize + upstream.gain(line).max(0);
         let essential: Vec<_> = words(line)
             .filter(|word| !abolished.contains(word.as_bstr()))
@@ -197,7 +215,7 @@ fn lost_additions(was: &Lines, is: &Lines, upstream: &Lines) -> Vec<String> {
         // A line that was only moved or indented is owed only while the patch still removes it.
         let removals = |lines: &Lines| lines.removed.get(line).map_or(0, Vec::len) as isize;
         let owed = was.gain(line) + removals(is).min(removals(was));
-        for path in paths.iter().take((owed - kept).max(0) as usize) {
+        for Place { path, .. } in places.iter().take((owed - kept).max(0) as usize) {
             match fresh.iter().position(adapts) {
                 Some(index) => drop(fresh.swap_remove(index)),
                 None => lost.push(format!("{path}: the line `{line}`")),

@@ -14,8 +14,16 @@ pub type Renames = FxHashMap<BString, BString>;
 pub struct Merged {
     /// With markers, if there are conflicts.
     pub tree: Tree,
+    /// With the patch's side of each conflict, so that nothing of the patch is missing.
+    pub whole: Tree,
     /// Each path, and what kind of conflict it has.
     pub conflicts: Vec<(BString, String)>,
+}
+
+/// Where the file that was at `path` is in `onto`.
+pub fn followed<'a>(path: &'a BString, onto: &Tree, renames: &'a Renames) -> &'a BString {
+    let renamed = renames.get(path).filter(|_| onto.get(path).is_none());
+    renamed.unwrap_or(path)
 }
 
 /// Does to `onto` what turned `before` into `after`. `label` names the patch in conflict markers.
@@ -28,14 +36,8 @@ pub fn merge(
 ) -> Result<Merged> {
     let changes = before.diff(after)?;
     let own_renames = rename::find(&changes, |_| true)?;
-    let upstream = |path: &BString| {
-        renames
-            .get(path)
-            .filter(|_| onto.get(path).is_none())
-            .unwrap_or(path)
-            .clone()
-    };
-    let (mut files, mut conflicts) = (Vec::new(), Vec::new());
+    let upstream = |path: &BString| followed(path, onto, renames).clone();
+    let (mut files, mut conflicts, mut sides) = (Vec::new(), Vec::new(), Vec::new());
     for change in changes
         .iter()
         .filter(|change| !own_renames.iter().any(|(from, _)| *from == change.path))
@@ -54,7 +56,13 @@ pub fn merge(
             ours = onto.get(&path);
         }
         let (file, conflict) = merge_file(ancestor, ours, change.new.as_ref(), label)?;
-        conflicts.extend(conflict.map(|kind| (path.clone(), kind)));
+        if let Some(kind) = conflict {
+            conflicts.push((path.clone(), kind));
+            sides.push((
+                path.clone(),
+                patch_side(ancestor, ours, change.new.as_ref())?,
+            ));
+        }
         files.push((path, file));
     }
     let mut tree = onto.clone();
@@ -67,7 +75,36 @@ pub fn merge(
             ));
         }
     }
-    Ok(Merged { tree, conflicts })
+    let mut whole = tree.clone();
+    // A path that cannot be written is a conflict already.
+    sides
+        .into_iter()
+        .for_each(|side| drop(whole.update([side])));
+    Ok(Merged {
+        tree,
+        whole,
+        conflicts,
+    })
+}
+
+fn patch_side(
+    ancestor: Option<&File>,
+    ours: Option<&File>,
+    theirs: Option<&File>,
+) -> Result<Option<File>> {
+    let [Some(old), Some(upstream), Some(patched)] = [ancestor, ours, theirs] else {
+        return Ok(theirs.cloned());
+    };
+    let texts = [
+        old.blob.bytes()?,
+        upstream.blob.bytes()?,
+        patched.blob.bytes()?,
+    ];
+    if texts.iter().any(|text| is_binary(text)) {
+        return Ok(theirs.cloned());
+    }
+    let (text, _) = git::merge_text(texts.each_ref().map(|text| &**text), None)?;
+    Ok(Some(File::new(patched.mode, text)))
 }
 
 fn same(a: Option<&File>, b: Option<&File>) -> Result<bool> {
@@ -121,7 +158,8 @@ fn merge_file(
         ));
     }
     if both {
-        let (text, clean) = git::merge_text([&old, &upstream, &patched], ["upstream", label])?;
+        let (text, clean) =
+            git::merge_text([&old, &upstream, &patched], Some(["upstream", label]))?;
         let conflict = match clean {
             true => scope::stray([&old, &patched], [&upstream, &text], scope::Way::Merged)
                 .map(|stray| format!("{stray}; mend that if it is wrong")),

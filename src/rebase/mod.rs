@@ -1,9 +1,11 @@
 //! Moves a pin, and the patches with it. The set is not touched until every patch has been merged.
 
+mod lines;
 mod loss;
 mod merge;
 mod record;
 mod replay;
+mod resolution;
 mod state;
 
 use std::collections::BTreeMap;

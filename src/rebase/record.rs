@@ -44,7 +44,7 @@ pub fn changes(
     }
     recorder.switches();
     let mut draft = recorder.draft;
-    draft.forget_links(&gone, true)?;
+    draft.forget_links(|_, _, other| gone.contains(&other))?;
     draft.manifest.arrange_patches(
         &set.manifest
             .patches
@@ -194,11 +194,12 @@ impl Recorder<'_> {
                 .iter()
                 .any(|name| name != target && selected.variant.serves(name))
         {
-            report.file = format!(
-                "{}/{}",
-                slug(target),
-                selected.variant.file.rsplit('/').next().unwrap_or_default()
-            );
+            let name = selected.variant.file.rsplit('/').next().unwrap_or_default();
+            let files = (1..).map(|number| match number {
+                1 => format!("{}/{name}", slug(target)),
+                _ => format!("{}-{number}/{name}", slug(target)),
+            });
+            report.file = self.draft.free_name(files).expect("the names have no end");
             self.draft.add_patch(&report.file, text.clone())?;
             index = self.draft.fork_variant(selected, &self.listed, target)?;
             put(

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 use rustc_hash::FxHashSet;
 
-use super::loss::{Effect, losses};
+use super::loss::{Effect, Original};
 use super::merge::{Merged, Renames, merge};
 use super::state::{Resolution, State, tree_folder};
-use super::{PatchReport, Status};
-use crate::git::Tracked;
-use crate::patch::{Outcome, PatchText, is_conflict_marker, write};
+use super::{PatchReport, Status, resolution};
+use crate::patch::{Outcome, PatchText, write};
 use crate::selection::{Selected, Selection};
 use crate::set::{Set, Step};
 use crate::tree::Tree;
@@ -132,14 +131,18 @@ impl<'a> Replay<'a, '_> {
         match outcome {
             Ok(_) => Ok(Some(tree)),
             Err(_) if incomplete => Ok(None),
-            Err(error) => Err(error.context(format!("one rebased text of patch {} does not fit every selection of {}", job.selected.patch.id, selection.place())).hint("give the patch a variant for each system, or declare the optional patch's conflict")),
+            Err(error) => Err(error.context(format!("one rebased text of patch {} does not fit every selection of {}", job.selected.patch.id, selection.place())).hint("give the patch a variant for each system or, if an optional patch is in its way, move that one after it with `lfpatch edit --with ID`; then rebase again")),
         }
     }
 
     /// Returns the tree after the patch, or `None` if it could not be merged.
     fn patch(&mut self, job: &Job<'a, '_>, skipped: &[(&str, &Step)]) -> Result<Option<Tree>> {
         let (patch, file) = (job.selected.patch, &job.selected.variant.file);
-        let Merged { tree, conflicts } = merge(
+        let Merged {
+            tree,
+            whole,
+            conflicts,
+        } = merge(
             job.old.before,
             job.old.after,
             job.onto,
@@ -170,13 +173,16 @@ impl<'a> Replay<'a, '_> {
         let mut result = None;
         if !report.blocked_by.is_empty() {
             report.status = Status::Blocked;
-        } else if let Some(resolution) = self.resolution(job)? {
+        } else if let Some(resolution) = self.resolution(job, &whole)? {
             result = Some(job.resolved_tree(&resolution)?);
+            if resolution.diff.is_empty() && resolution.lost.is_empty() {
+                report.status = Status::Absorbed;
+            }
             (report.lost, report.retired) = (resolution.lost, resolution.reason);
         } else if conflicts.is_empty() {
             report.status = job.status(&tree)?;
             if report.status == Status::Merged {
-                report.lost = self.losses(job, &tree)?;
+                report.lost = self.losses(job, &tree, &whole)?;
             }
             if report.lost.is_empty() {
                 result = Some(tree.clone())
@@ -199,7 +205,7 @@ impl<'a> Replay<'a, '_> {
         Ok(result)
     }
 
-    fn losses(&self, job: &Job<'_, '_>, result: &Tree) -> Result<Vec<String>> {
+    fn losses(&self, job: &Job<'_, '_>, result: &Tree, whole: &Tree) -> Result<Vec<String>> {
         let switches: Vec<_> = self
             .set
             .manifest
@@ -207,25 +213,17 @@ impl<'a> Replay<'a, '_> {
             .iter()
             .map(|switch| &*switch.name)
             .collect();
-        losses(
-            job.old,
-            Effect {
-                before: job.onto,
-                after: result,
-            },
-            job.renames,
-            &switches,
-        )
+        Original::new(job.old, job.onto, job.renames)?.losses(result, whole, &switches)
     }
 
     /// The user's resolution of this patch: a recorded one, or the one that is in the tree folder now.
-    fn resolution(&mut self, job: &Job<'_, '_>) -> Result<Option<Resolution>> {
+    fn resolution(&mut self, job: &Job<'_, '_>, whole: &Tree) -> Result<Option<Resolution>> {
         let (id, file) = (&job.selected.patch.id, &job.selected.variant.file);
         if self.state.stopped_at.as_ref() != Some(file) || !tree_folder(self.set).is_dir() {
             return Ok(self.state.resolutions.get(file).cloned());
         }
-        let tree = read_resolution(self.set, job)?;
-        let lost = self.losses(job, &tree)?;
+        let tree = resolution::read(self.set, job.old, job.onto)?;
+        let lost = self.losses(job, &tree, whole)?;
         if !lost.is_empty() && self.retire.is_none() {
             return Err(Error::failed(format!(
                 "the resolution of patch {id} loses something that upstream does not have"
@@ -257,48 +255,6 @@ impl<'a> Replay<'a, '_> {
         )?;
         Ok(Some(resolution))
     }
-}
-
-/// The tree folder, without new files that are ignored or that editors and merge tools leave behind.
-fn read_resolution(set: &Set, job: &Job<'_, '_>) -> Result<Tree> {
-    const LEFTOVERS: [&[u8]; 6] = [b"~", b"#", b".orig", b".rej", b".swp", b".bak"];
-    let folder = tree_folder(set);
-    let tracked = Tracked::standalone(&set.context, &folder, "".as_ref())?;
-    let takes = |path: &[u8], is_folder| {
-        let expected = job.onto.node(path).is_some() || job.old.after.node(path).is_some();
-        Ok(expected
-            || (!LEFTOVERS.iter().any(|ending| path.ends_with(ending))
-                && tracked.takes(path, is_folder)?))
-    };
-    let changes = job.onto.diff(&disk::read_back(&folder, &takes)?)?;
-    let markers = |file: Option<&crate::tree::File>| {
-        file.map_or(Ok(0), |file| {
-            Ok::<_, Error>(
-                file.blob
-                    .bytes()?
-                    .lines()
-                    .filter(|line| is_conflict_marker(line))
-                    .count(),
-            )
-        })
-    };
-    let (mut marked, mut files) = (Vec::new(), Vec::new());
-    for change in changes {
-        if markers(change.new.as_ref())?
-            > markers(change.old.as_ref())?.max(markers(job.old.after.get(&change.path))?)
-        {
-            marked.push(change.path.to_string());
-        }
-        files.push((change.path, change.new));
-    }
-    if !marked.is_empty() {
-        return Err(
-            Error::patch(format!("{} still has conflict markers", folder.display()))
-                .with_detail(disk::excerpt(&marked)),
-        );
-    }
-    let mut tree = job.onto.clone();
-    tree.update(files).map(|()| tree)
 }
 
 impl Job<'_, '_> {
@@ -351,8 +307,16 @@ impl Job<'_, '_> {
         Ok(tree.diff(result)?.is_empty().then_some(outcome))
     }
 
+    /// Whether it did something, and has nothing left to do. A change of mode would still apply.
+    fn is_spent(&self, result: &Tree) -> Result<bool> {
+        Ok(self.onto.diff(result)?.is_empty() && !self.old.before.diff(self.old.after)?.is_empty())
+    }
+
     /// The status of a patch that merged into `result` without conflicts.
     fn status(&self, result: &Tree) -> Result<Status> {
+        if self.is_spent(result)? {
+            return Ok(Status::Absorbed);
+        }
         if let Some(outcome) = self.outcome(self.step, result)? {
             let stayed = outcome
                 .landings
@@ -360,9 +324,6 @@ impl Job<'_, '_> {
                 .zip(&self.old_outcome.landings)
                 .all(|(new, old)| new.line == old.line);
             return Ok(if stayed { Status::Clean } else { Status::Moved });
-        }
-        if self.onto.diff(result)?.is_empty() {
-            return Ok(Status::Absorbed);
         }
         if !self
             .step
@@ -388,7 +349,7 @@ impl Job<'_, '_> {
 
     /// The patch's text on the new tree: the old one wherever that is proven to give `result`.
     fn text(&self, result: &Tree) -> Result<Text> {
-        if self.outcome(self.step, result)?.is_some() {
+        if !self.is_spent(result)? && self.outcome(self.step, result)?.is_some() {
             return Ok(Text::Kept);
         }
         let diff = write::diff(self.onto, result)?;

@@ -50,6 +50,15 @@ impl Draft<'_> {
         Ok(())
     }
 
+    /// The first of `files` that no patch has, nor is about to get.
+    pub fn free_name(&self, mut files: impl Iterator<Item = String>) -> Option<String> {
+        files.find(|file| {
+            let mut variants = self.set.manifest.variants();
+            !self.changes.0.contains_key(&Set::relative_path(file))
+                && variants.all(|(_, variant)| variant.file != *file)
+        })
+    }
+
     /// Gives variant `index` of a patch to those of the `listed` releases that are `chosen`. If
     /// none is, it is kept as superseded.
     pub fn set_scope(
@@ -95,16 +104,12 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// Takes the patches in `gone` out of every other patch's lists. With `even_requires` unset,
-    /// `requires` is left, so that the manifest is refused while something still needs them.
-    pub fn forget_links(&mut self, gone: &[&str], even_requires: bool) -> Result<()> {
+    /// Takes links out of the patches' lists. `is_void` gets a patch, a list's key and a patch in it.
+    pub fn forget_links(&mut self, is_void: impl Fn(&str, &str, &str) -> bool) -> Result<()> {
         let mut strip = |id: &str, variant: Option<usize>, key: &str, list: &[String]| {
-            let kept: Vec<_> = list
-                .iter()
-                .filter(|other| !gone.contains(&other.as_str()))
-                .cloned()
-                .collect();
-            if kept.len() < list.len() && (even_requires || key != "requires") {
+            let kept = list.iter().filter(|other| !is_void(id, key, other));
+            let kept: Vec<_> = kept.cloned().collect();
+            if kept.len() < list.len() {
                 match variant {
                     Some(index) => put_list(self.manifest.variant(id, index)?, key, &kept),
                     None => put_list(self.manifest.patch(id)?, key, &kept),
@@ -112,13 +117,7 @@ impl Draft<'_> {
             }
             Ok::<_, Error>(())
         };
-        for patch in self
-            .set
-            .manifest
-            .patches
-            .iter()
-            .filter(|patch| !gone.contains(&&*patch.id))
-        {
+        for patch in &self.set.manifest.patches {
             for (key, list) in [
                 ("requires", &patch.requires),
                 ("context", &patch.context),

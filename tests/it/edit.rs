@@ -428,3 +428,104 @@ fn work_that_was_never_exported_outlives_a_killed_git() {
         assert_eq!(sandbox.git(WORK, &["show", "HEAD:more.c"]), "more");
     }
 }
+
+fn set_key(sandbox: &Sandbox, id: &str, key: &str) {
+    let file = format!("file = \"{id}.patch\"");
+    sandbox.edit_manifest(&file, &format!("{file}\n{key}"));
+    sandbox.ok(&["lock"]);
+}
+
+#[test]
+fn commits_on_the_branch_are_kept_while_another_is_checked_out() {
+    let sandbox = Sandbox::with_set();
+    sandbox.ok(&["edit"]);
+    commit(&sandbox, "g.c", "line 9", "nine", &["-m", "Nine"]);
+    sandbox.git(WORK, &["checkout", "-q", "HEAD~1"]);
+    let other = ["edit", "--without", "3"];
+    sandbox.run(&other).exits(2).says("not exported");
+
+    // A branch that an export from elsewhere has passed holds no work.
+    sandbox.git(WORK, &["switch", "-q", "patches"]);
+    sandbox.ok(&["export"]);
+    sandbox.git(WORK, &["switch", "-qc", "mine"]);
+    commit(&sandbox, "g.c", "line 2\n", "two\n", &["-m", "Two"]);
+    sandbox.ok(&["export"]);
+    sandbox.ok(&other);
+}
+
+#[test]
+fn a_patch_can_become_optional_or_get_a_system_under_the_work_tree() {
+    for key in ["optional = true", "os = \"windows\""] {
+        let sandbox = Sandbox::with_set();
+        sandbox.ok(&["edit"]);
+        set_key(&sandbox, "3", key);
+        commit(&sandbox, "g.c", "line 9", "nine", &["--amend", "--no-edit"]);
+        let written = touched(&sandbox, || drop(sandbox.ok(&["export"])));
+        assert!(written.contains(&"3.patch".into()), "{written:?}");
+        assert!(!written.contains(&"manifest.toml".into()), "{written:?}");
+    }
+}
+
+#[test]
+fn a_new_patch_is_confined_only_as_far_as_it_must_be() {
+    for (key, flags, word) in [
+        ("optional = true", ["--with", "3"], "optional"),
+        ("os = \"windows\"", ["--os", "windows"], "windows"),
+    ] {
+        let sandbox = Sandbox::with_set();
+        set_key(&sandbox, "3", key);
+        sandbox.ok(&[&["edit"][..], &flags].concat());
+        commit(&sandbox, "g.c", "thirty", "THIRTY", &["-m", "Leans"]);
+        commit(&sandbox, "f.c", "line 20", "twenty", &["-m", "Free"]);
+        sandbox
+            .ok(&["export"])
+            .says(&format!("leans-v1.patch, {word})"));
+        sandbox.ok(&["apply", "--os", "linux"]);
+        assert!(sandbox.read("build/tree/f.c").contains("twenty"));
+        assert_eq!(sandbox.read("build/tree/g.c"), numbered(40));
+        assert_eq!(touched(&sandbox, || drop(sandbox.ok(&["export"]))), [""; 0]);
+        sandbox.ok(&["check", "--fix"]);
+    }
+}
+
+#[test]
+fn a_reorder_drops_the_context_that_it_turns_round() {
+    let sandbox = Sandbox::with_set();
+    sandbox.ok(&["edit"]);
+    commit(&sandbox, "f.c", "line 8", "eight", &["-m", "Eight"]);
+    export(&sandbox, &[]);
+    sandbox.ok(&["check", "--fix"]);
+    rebase(&sandbox, "2{h;d};4G");
+    export(&sandbox, &[]);
+    sandbox.ok(&["check", "--fix"]);
+}
+
+#[test]
+fn an_optional_patch_that_an_export_would_break_is_merged_in() {
+    let sandbox = Sandbox::with_set();
+    set_key(&sandbox, "2", "optional = true");
+    sandbox.ok(&["edit", "1"]);
+    commit(&sandbox, "f.c", "five", "FIVE", &["--amend", "--no-edit"]);
+    let is_refused = || {
+        let refusal = sandbox.run(&["export"]).exits(3);
+        refusal.says("`lfpatch edit --with 2` merges it");
+    };
+    is_refused();
+    let merge = ["edit", "--with", "2"];
+    sandbox
+        .run(&merge)
+        .exits(3)
+        .says("git cherry-pick --continue");
+    // Giving the merge up does not drop the patch.
+    sandbox.git(WORK, &["cherry-pick", "--abort"]);
+    is_refused();
+
+    sandbox.run(&merge).exits(3);
+    let mended = numbered(40).replace("line 5\nline 6\n", "FIVE\nsix\n");
+    sandbox.write(&format!("{WORK}/f.c"), &mended);
+    sandbox.git(WORK, &["commit", "-qa", "--no-edit"]);
+    sandbox.ok(&["export"]);
+    sandbox.ok(&["apply", "--with", "2"]);
+    assert_eq!(sandbox.read("build/tree/f.c"), mended);
+    sandbox.ok(&["check"]);
+}

@@ -598,3 +598,109 @@ fn a_merge_that_takes_a_copy_of_a_function_for_the_original_stops() {
     sandbox.ok(&["apply"]);
     assert_eq!(sandbox.read("build/tree/g.c"), mended);
 }
+
+/// A set over `f.c` as `old`, with one patch that gives `patched`, and `next/` with `upstream`.
+fn merging([old, patched, upstream]: [&str; 3]) -> Sandbox {
+    let sandbox = Sandbox::with_empty_set();
+    sandbox.write("base/f.c", old);
+    sandbox.add_patch("1", diff("f.c", old, patched), "");
+    sandbox.ok(&["lock"]);
+    copy_base(&sandbox);
+    sandbox.write("next/f.c", upstream);
+    sandbox
+}
+
+#[test]
+fn a_line_that_upstream_adds_elsewhere_or_an_undone_move_is_a_loss() {
+    let file = |f: &str, g: &str| format!("f() {{\n{f}}}\n{}g() {{\n{g}}}\n", numbered(4));
+    let cases = [
+        ([" a;\n", " a;\n free;\n", " a(0);\n"], "the line `free;`"),
+        (
+            [" a;\n b;\n c;\n", " a;\n c;\n b;\n", " a(0);\n b;\n c;\n"],
+            "the move of",
+        ),
+        (
+            [
+                " if\n  a;\n  b;\n",
+                " if\n  a;\n b;\n",
+                " if\n  a(0);\n  b;\n end\n",
+            ],
+            "the move of `b;`",
+        ),
+    ];
+    for ([old, patched, upstream], loss) in cases {
+        let (old, patched) = (file(old, " z;\n"), file(patched, " z;\n"));
+        let upstream = file(upstream, " z;\n free;\n");
+        let sandbox = merging([&old, &patched, &upstream]);
+        sandbox.run(&["rebase", "--onto", "next"]).exits(3);
+        sandbox.write(&format!("{TREE}/f.c"), &upstream);
+        sandbox.run(&["rebase", "--continue"]).exits(1).says(loss);
+    }
+}
+
+#[test]
+fn a_change_that_upstream_took_is_no_loss_beside_its_opposite() {
+    let old = with_line(&numbered(40), "line 30", "return;");
+    let taken = |text: &str| with_line(text, "line 10", "line 10\nreturn;");
+    let patched = with_line(&taken(&old), "line 5", "five");
+    let upstream = taken(&numbered(40));
+    let sandbox = merging([&old, &patched, &upstream]);
+    sandbox.ok(&["rebase", "--onto", "next"]).says("merged");
+
+    let upstream = with_line(&upstream, "line 4", "four");
+    let sandbox = merging([&old, &patched, &upstream]);
+    sandbox.run(&["rebase", "--onto", "next"]).exits(3);
+    sandbox.write(
+        &format!("{TREE}/f.c"),
+        with_line(&upstream, "line 5", "five"),
+    );
+    sandbox.ok(&["rebase", "--continue"]);
+}
+
+#[test]
+fn upstream_can_take_a_rename_or_a_mode() {
+    let sandbox = Sandbox::with_empty_set();
+    let rename = "diff --git a/g.c b/h.c\nrename from g.c\nrename to h.c\n";
+    sandbox.add_patch(
+        "1",
+        line_patch("f.c", &numbered(40), "line 5", "five") + rename,
+        "",
+    );
+    let mode = "diff --git a/f.c b/f.c\nold mode 100644\nnew mode 100755\n";
+    sandbox.add_patch("2", mode, "");
+    sandbox.ok(&["lock"]);
+    sandbox.ok(&["apply", "--out", "next"]);
+    sandbox.replace("next/f.c", "five", "line 5");
+    let report = sandbox.ok(&["rebase", "--onto", "next", "--json"]).json();
+    let statuses = [0, 1].map(|at| report["patches"][at]["status"].clone());
+    assert_eq!(statuses, ["merged", "absorbed"]);
+}
+
+#[test]
+fn what_a_build_left_does_not_join_the_patch() {
+    let sandbox = conflicting();
+    sandbox.run(&["rebase", "--onto", "next"]).exits(3);
+    sandbox.write(&format!("{TREE}/f.c"), resolved());
+    sandbox.write(&format!("{TREE}/f.o"), b"\0object");
+    sandbox.run(&["rebase", "--continue"]).exits(2).says("f.o");
+}
+
+#[test]
+fn a_release_moves_though_a_later_one_shares_its_variant() {
+    let sandbox = Sandbox::with_empty_set();
+    sandbox.add_patch("1", line_patch("f.c", &numbered(40), "line 5", "five"), "");
+    sandbox.ok(&["lock"]);
+    let second = with_line(&numbered(40), "line 7", "seven");
+    let moved = with_line(&second, "line 3", "three");
+    for (folder, text) in [("r2", &second), ("r3", &second), ("moved", &moved)] {
+        sandbox.write(&format!("{folder}/f.c"), text);
+    }
+    for name in ["r2", "r3"] {
+        sandbox.ok(&["rebase", "--onto", name, "--as", name]);
+    }
+    sandbox.ok(&["rebase", "--release", "r2", "--onto", "moved"]);
+    for (name, text) in [("r2", &moved), ("r3", &second)] {
+        sandbox.ok(&["apply", "--release", name, "--out", "out"]);
+        assert_eq!(sandbox.read("out/f.c"), with_line(text, "line 5", "five"));
+    }
+}

@@ -80,7 +80,7 @@ proptest! {
         }
         let [upstream, wanted] = texts(&arms);
         let versions = [&old, &upstream, &patched].map(String::as_bytes);
-        if let (merged, true) = merge_text(versions, ["", ""]).unwrap() {
+        if let (merged, true) = merge_text(versions, Some(["", ""])).unwrap() {
             let [old, upstream, patched] = versions;
             let stops = scope::stray([old, patched], [upstream, &merged], scope::Way::Merged).is_some();
             prop_assert_eq!(stops, merged != wanted.as_bytes());
