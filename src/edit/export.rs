@@ -221,6 +221,7 @@ fn squashed_commits(work: &WorkTree, record: &mut Record) -> Result<Vec<(ObjectI
     let is_fixup = |(_, commit): &&(ObjectId, Commit)| message::is_fixup(&commit.message);
     let mut commits = work.commits(base)?;
     if commits.iter().any(|commit| is_fixup(&commit)) {
+        refuse_ambiguous_fixups(&commits)?;
         record.while_rebasing(work, || work.autosquash(base).map_err(stopped_by_conflict))?;
         commits = work.commits(base)?;
     }
@@ -232,6 +233,25 @@ fn squashed_commits(work: &WorkTree, record: &mut Record) -> Result<Vec<(ObjectI
         .hint("fold it in with `git rebase -i base`")),
         None => Ok(commits),
     }
+}
+
+/// Git finds a fixup's commit by its subject, and of several takes the first.
+fn refuse_ambiguous_fixups(commits: &[(ObjectId, Commit)]) -> Result<()> {
+    let mut subjects = FxHashMap::<_, usize>::default();
+    for (id, commit) in commits {
+        match message::fixup_target(&commit.message) {
+            None => *subjects.entry(commit.message.lines().next()).or_default() += 1,
+            Some(subject) if subjects.get(&Some(subject)) > Some(&1) => {
+                return Err(Error::invalid(format!(
+                    "commit {} is a fixup of `{subject}`, and several commits have that subject",
+                    id.short()
+                ))
+                .hint("fold it into the right one with `git rebase -i base`"));
+            }
+            Some(_) => {}
+        }
+    }
+    Ok(())
 }
 
 fn candidates<'a>(

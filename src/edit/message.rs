@@ -94,7 +94,13 @@ pub fn to_header(
 
 /// Whether `git rebase --autosquash` folds the commit into another.
 pub fn is_fixup(message: &str) -> bool {
-    ["fixup! ", "squash! ", "amend! "]
-        .iter()
-        .any(|start| message.starts_with(start))
+    fixup_target(message).is_some()
+}
+
+/// The subject of the commit that a fixup is for.
+pub fn fixup_target(message: &str) -> Option<&str> {
+    let subject = message.lines().next()?;
+    let mut rests = ["fixup! ", "squash! ", "amend! "].into_iter();
+    let rest = rests.find_map(|start| subject.strip_prefix(start))?;
+    Some(rest.trim_start_matches("fixup! "))
 }

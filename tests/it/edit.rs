@@ -529,3 +529,13 @@ fn an_optional_patch_that_an_export_would_break_is_merged_in() {
     assert_eq!(sandbox.read("build/tree/f.c"), mended);
     sandbox.ok(&["check"]);
 }
+
+#[test]
+fn a_fixup_does_not_go_to_another_commit_of_the_same_subject() {
+    let sandbox = Sandbox::with_set();
+    sandbox.ok(&["edit"]);
+    commit(&sandbox, "g.c", "line 9", "nine", &["-m", "Spell five"]);
+    commit(&sandbox, "g.c", "line 20", "twenty", &["--fixup=HEAD"]);
+    let refusal = sandbox.run(&["export"]).exits(2);
+    refusal.says("fixup of `Spell five`, and several commits");
+}
