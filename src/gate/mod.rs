@@ -2,6 +2,7 @@
 
 mod bench;
 mod difference;
+mod inputs;
 pub mod logits;
 mod procedure;
 mod report;

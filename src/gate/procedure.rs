@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tempfile::TempDir;
-use walkdir::WalkDir;
 
 use super::verdict::Observation;
-use super::{Bench, Compare, Gate};
+use super::{Bench, Compare, Gate, inputs};
 use crate::digest::Sha256;
 use crate::recipe::Variables;
 use crate::switch::{self, Env, fits};
@@ -97,46 +96,29 @@ impl<'b, 'a> Procedure<'b, 'a> {
         Ok(missing.map(|path| format!("the input {} is missing", path.display())))
     }
 
-    /// Covers all but the row that a result depends on.
-    pub fn digest(&self) -> Result<Sha256> {
+    /// Covers all but the row that a result depends on. `None` if that cannot be known.
+    pub fn digest(&self) -> Result<Option<Sha256>> {
         let Self {
             bench, gate, env, ..
         } = self;
-        let mut paths = Vec::new();
-        for input in &gate.inputs {
-            let walk = WalkDir::new(self.root.join(input)).follow_links(true);
-            for entry in walk.sort_by_file_name() {
-                paths.push(entry?.into_path());
-            }
-        }
-        for engine in std::iter::once(&bench.engine).chain(&bench.base) {
-            paths.push(engine.binary.clone());
-            let named = self.named_paths(engine)?;
-            paths.extend(engine.files(&named)?);
-            paths.extend(named);
-        }
-        paths.retain(|path| path.is_file());
-        let files: Result<Vec<_>> = paths.iter().map(|path| bench.digest(path)).collect();
+        let is_own = |name: &String| {
+            gate.env.contains_key(name) || !PASSED.iter().any(|pattern| fits(pattern, name))
+        };
+        let variables = env.iter().filter(|(name, _)| is_own(name));
+        let switches = bench.subject.model.switches.iter();
+        let values: Vec<&str> = (variables.map(|(_, value)| &**value))
+            .chain(
+                switches
+                    .flat_map(|switch| &switch.values)
+                    .map(|value| &**value),
+            )
+            .collect();
+        let Some(files) = inputs::digests(bench, gate, &values)? else {
+            return Ok(None);
+        };
         let surroundings = (env, bench.subject.base_env(), &bench.hardware);
-        let parts = (env!("CARGO_PKG_VERSION"), gate, surroundings, files?);
-        Ok(Sha256::of(serde_json::to_vec(&parts)?))
-    }
-
-    /// Each word of the commands as a path, and each part of one, as in `--option=value` or in a
-    /// line for `sh -c`.
-    fn named_paths(&self, engine: &Engine) -> Result<Vec<PathBuf>> {
-        let mut names = Vec::new();
-        for word in self.gate.command.iter().chain(&self.gate.floor) {
-            names.push(word.clone());
-            names.extend(word.split_once('=').map(|(_, value)| value.into()));
-            let parts =
-                word.split(|sign: char| sign.is_whitespace() || "=,;:|&<>()`'\"".contains(sign));
-            names.extend(parts.map(String::from));
-        }
-        let variables = engine.variables(Variables::default().with("out", ""));
-        let mut names = variables.expand_all(&names)?;
-        names.retain(|name| !name.is_empty());
-        Ok(names.iter().map(|name| self.root.join(name)).collect())
+        let parts = (env!("CARGO_PKG_VERSION"), gate, surroundings, files);
+        Ok(Some(Sha256::of(serde_json::to_vec(&parts)?)))
     }
 
     /// Runs `words` with the switches `row`, and gives the output or why there is none.

@@ -24,8 +24,8 @@ pub struct Station<'b, 'a> {
     budget: Budget,
     /// The KLD between the base's two paths.
     noise: Option<f64>,
-    /// The procedure's digest, or why the gate cannot run.
-    key: Result<Sha256, String>,
+    /// The procedure's digest if it has one, or why the gate cannot run.
+    key: Result<Option<Sha256>, String>,
     /// The base's output, or why there is none. Cached results need neither.
     reference: OnceCell<Result<Product, String>>,
     base_repeats: OnceCell<bool>,
@@ -129,7 +129,8 @@ impl<'b, 'a> Station<'b, 'a> {
         observe: impl FnOnce() -> Result<Observation>,
     ) -> Result<(Observation, bool)> {
         let key = match &self.key {
-            Ok(key) => Sha256::of(serde_json::to_vec(&(key, row))?),
+            Ok(Some(key)) => Sha256::of(serde_json::to_vec(&(key, row))?),
+            Ok(None) => return Ok((observe()?, false)),
             Err(obstacle) => return Ok((Observation::CannotRun(obstacle.clone()), false)),
         };
         let folder = self.subject.set.context.cache.folder("gates")?;

@@ -59,16 +59,16 @@ impl Engine {
         format!("{origin}, sha256 {}", self.sha256.short())
     }
 
-    fn folder(&self) -> &Path {
+    pub fn folder(&self) -> &Path {
         self.binary
             .parent()
             .expect("the path is absolute and names a file")
     }
 
-    /// The files that a command which names these paths may run or load, with links followed.
+    /// The files that a command which names these paths may run or load, each after its name.
     /// Those are the shared libraries beside the binary, where llama.cpp keeps nearly all of its
     /// code, and everything else there if lfpatch built it or the command is given the folder.
-    pub fn files(&self, named: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
+    pub fn files(&self, named: &[PathBuf]) -> Result<BTreeSet<(String, PathBuf)>> {
         let takes_all = self.tree.is_some() || named.iter().any(|path| path == self.folder());
         let is_library = |name: &str| {
             name.split('.')
@@ -80,10 +80,9 @@ impl Engine {
         for folder in [self.folder(), &binary.with_file_name("")] {
             for entry in fs_err::read_dir(folder)? {
                 let entry = entry?;
-                if (takes_all || is_library(&entry.file_name().to_string_lossy()))
-                    && entry.path().is_file()
-                {
-                    files.insert(fs_err::canonicalize(entry.path())?);
+                let name = entry.file_name().to_string_lossy().into_owned();
+                if (takes_all || is_library(&name)) && entry.path().is_file() {
+                    files.insert((name, fs_err::canonicalize(entry.path())?));
                 }
             }
         }
