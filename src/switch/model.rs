@@ -38,6 +38,8 @@ pub struct Model<'a> {
     /// Each comes after the switches that it depends on.
     pub switches: Vec<&'a Switch>,
     positions: HashMap<&'a str, usize>,
+    /// The patches that the release has already, and with them their switches.
+    upstream: Vec<&'a str>,
     /// Names, each of which may end in `*`, of switches that are taken to have no effect.
     ignored: Vec<String>,
 }
@@ -60,9 +62,16 @@ pub enum Origin {
 
 impl<'a> Model<'a> {
     pub fn new(manifest: &'a Manifest, selection: &Selection, gpus: Vec<String>) -> Self {
+        let patches = manifest.patches.iter();
+        let upstream = patches.filter(|patch| patch.is_upstream_in(&selection.release.name));
+        let upstream: Vec<&str> = upstream.map(|patch| &*patch.id).collect();
         let exists = |switch: &&Switch| {
             switch.exists_in(&selection.release.name)
                 && (switch.layer
+                    || switch
+                        .patch
+                        .as_deref()
+                        .is_some_and(|id| upstream.contains(&id))
                     || switch.patch.as_ref().is_none_or(|id| {
                         selection
                             .patches
@@ -87,6 +96,7 @@ impl<'a> Model<'a> {
             },
             switches,
             positions,
+            upstream,
             ignored: Vec::new(),
         }
     }
@@ -302,7 +312,15 @@ impl<'a> Model<'a> {
         self.switches
             .iter()
             .filter(|switch| !switch.is_tunable())
-            .filter_map(|switch| switch.patch.as_deref())
+            .filter_map(|switch| self.patch_of(switch))
+    }
+
+    /// The patch that adds `switch`, unless upstream has taken that.
+    pub fn patch_of<'s>(&self, switch: &'s Switch) -> Option<&'s str> {
+        switch
+            .patch
+            .as_deref()
+            .filter(|id| !self.upstream.contains(id))
     }
 }
 

@@ -162,7 +162,11 @@ impl<'a> Subject<'a> {
     pub fn base_env(&self) -> Env {
         let dropped = self.base_request().without;
         self.model.off(|switch| {
-            switch.layer || switch.patch.as_ref().is_none_or(|id| !dropped.contains(id))
+            switch.layer
+                || self
+                    .model
+                    .patch_of(switch)
+                    .is_none_or(|id| dropped.iter().all(|gone| gone != id))
         })
     }
 }

@@ -231,6 +231,61 @@ fn results_are_cached_until_a_binary_library_input_or_gate_changes() {
 }
 
 #[test]
+fn no_cached_pass_outlives_a_change_to_what_a_gate_reads() {
+    let sandbox = planted::set(&[]);
+    let recipe = sandbox.read(RECIPE_PATH);
+    sandbox.write("gate.sh", "\"$1\" text; cat d/m");
+    let is_cached = || cached(&run(&sandbox, &["--row=all-off", "--gate=text"], 0))[0];
+    let declare =
+        |keys: &str| sandbox.write(RECIPE_PATH, recipe.replace(r#"["{binary}", "text"]"#, keys));
+    for (keys, path, is_known) in [
+        (
+            r#"["sh", "-c", "{binary} text 'my m' 2>&1 | sort"]"#,
+            "my m",
+            true,
+        ),
+        ("[\"{binary}\", \"text\"]\nenv.MODEL = \"d/m\"", "d/m", true),
+        (r#"["{binary}", "text", "-fd/m"]"#, "d/m", true),
+        (
+            r#"["{binary}", "text", "m-00001-of-00002.gguf"]"#,
+            "m-00002-of-00002.gguf",
+            true,
+        ),
+        (r#"["{binary}", "text", "d"]"#, "d/m", false),
+        (r#"["sh", "-c", "{binary} text d/*"]"#, "d/m", false),
+        (r#"["sh", "-c", "cd d && {binary} text m"]"#, "d/m", false),
+        (r#"["sh", "gate.sh", "{binary}"]"#, "d/m", false),
+    ] {
+        declare(keys);
+        sandbox.write(path, "");
+        assert_eq!([is_cached(), is_cached()], [false, is_known], "{keys}");
+        if is_known {
+            sandbox.write(path, "changed");
+            assert!(!is_cached(), "{keys}");
+        }
+    }
+    declare("[\"{binary}\", \"text\", \"d\"]\ninputs = [\"d\"]");
+    assert_eq!([is_cached(), is_cached()], [false, true]);
+    fs_err::rename(sandbox.path("d/m"), sandbox.path("d/n")).unwrap();
+    assert!(!is_cached());
+}
+
+#[test]
+fn a_switch_stays_when_upstream_takes_its_patch() {
+    let sandbox = planted::set(&[]);
+    sandbox.write("base/1.sh", "on T_A && :\n");
+    sandbox.edit_manifest(
+        "file = \"1.patch\"",
+        "file = \"1.patch\"\nupstream = \"r1..\"",
+    );
+    sandbox.ok(&["lock"]);
+    let explained = sandbox.ok(&["explain", "--json"]).json();
+    assert_eq!(explained["switches"]["T_A"]["value"], "1");
+    let report = run(&sandbox, &["--row=alone:T_A=1"], 0);
+    assert_eq!(report["warnings"], serde_json::json!([]));
+}
+
+#[test]
 fn rows_share_a_pass_where_they_differ_only_in_switches_that_need_another_argument() {
     let sandbox = planted::set(&[]);
     let condition = "patch = \"1\"\nmatters-when = { argument = \"text\" }\n";
