@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use super::identity::Identity;
 use crate::recipe::{Kind, Platform, Recipe, Variables};
 use crate::switch::fits;
 use crate::toolchain::{Installed, Pin};
@@ -63,8 +64,7 @@ pub(super) struct Tools {
     path: Vec<PathBuf>,
     /// The same for every tree; a workshop adds the rest.
     pub environment: Environment,
-    /// The pin's id, and the version of each compiler or build tool that it does not cover.
-    pub identity: BTreeMap<String, String>,
+    pub identity: Identity,
 }
 
 impl Tools {
@@ -81,7 +81,7 @@ impl Tools {
             installed,
             path,
             environment: passed(ALWAYS_PASSED),
-            identity: BTreeMap::new(),
+            identity: Identity::default(),
         };
         tools.set_basics(recipe, context)?;
         tools.environment.extend(passed(&recipe.pass_env));
@@ -90,7 +90,7 @@ impl Tools {
             std::env::join_paths(&tools.path)
                 .context(|| "the cache's path cannot be part of PATH")?,
         );
-        tools.identity = tools.identify(recipe);
+        tools.identity = Identity::of(&tools, recipe);
         Ok(tools)
     }
 
@@ -149,50 +149,6 @@ impl Tools {
             ],
             false => Vec::new(),
         }
-    }
-
-    fn identify(&self, recipe: &Recipe) -> BTreeMap<String, String> {
-        let chosen = |variable: &str, usual: &str| {
-            let value = recipe
-                .env
-                .get(variable)
-                .cloned()
-                .or_else(|| Some(self.environment.get(variable)?.to_str()?.to_owned()));
-            value.unwrap_or_else(|| usual.to_owned())
-        };
-        let mut programs = vec![chosen("CC", "cc"), chosen("CXX", "c++")];
-        match recipe.kind {
-            Kind::Cargo => programs.push("rustc".into()),
-            Kind::Cmake => programs.push("cmake".into()),
-            Kind::Commands => {}
-        }
-        let pinned = |path: &PathBuf| {
-            self.installed
-                .as_ref()
-                .is_some_and(|installed| path.starts_with(&installed.prefix))
-        };
-        let unpinned = |program: String| {
-            let path = find_program(&program, &self.path).filter(|path| !pinned(path))?;
-            Some((
-                program,
-                first_line(
-                    Command::new(path)
-                        .arg("--version")
-                        .current_dir("/")
-                        .env_clear()
-                        .envs(&self.environment),
-                )?,
-            ))
-        };
-        let pin = self
-            .pin
-            .as_ref()
-            .map(|pin| ("pin".to_owned(), pin.id().to_string()));
-        programs
-            .into_iter()
-            .filter_map(unpinned)
-            .chain(pin)
-            .collect()
     }
 
     pub fn variables(&self) -> Variables {
@@ -258,7 +214,7 @@ fn callers_path() -> Vec<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect()
 }
 
-fn find_program(program: &str, path: &[PathBuf]) -> Option<PathBuf> {
+pub(super) fn find_program(program: &str, path: &[PathBuf]) -> Option<PathBuf> {
     let file = format!("{program}{}", std::env::consts::EXE_SUFFIX);
     path.iter()
         .map(|folder| folder.join(&file))

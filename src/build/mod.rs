@@ -12,6 +12,7 @@ mod clean;
 mod cmake;
 pub mod doctor;
 mod environment;
+mod identity;
 mod log;
 mod outputs;
 mod store;
@@ -31,7 +32,7 @@ use self::workshop::Workshop;
 use crate::digest::{Sha256, TreeId};
 use crate::recipe::{Recipe, Variables};
 use crate::selection::{Request, Selection};
-use crate::set::Set;
+use crate::set::{Applied, Set};
 use crate::toolchain::{Pin, Pins};
 use crate::{Error, Result, ResultExt};
 
@@ -79,6 +80,9 @@ pub struct Built {
     /// The selection's tree on disk.
     #[serde(skip)]
     pub source: PathBuf,
+    /// The files there that are no part of the tree.
+    #[serde(skip)]
+    pub strays: Vec<String>,
     /// The licences of [`Record::components`], a folder for each.
     #[serde(skip)]
     pub licenses: PathBuf,
@@ -128,7 +132,7 @@ impl<'a> Builder<'a> {
     }
 
     fn try_build(&self, recipe: &Recipe, request: &Request) -> Result<Built> {
-        let (job, source, tree) = self.prepare(recipe, request)?;
+        let (job, source, Applied { tree, strays, .. }) = self.prepare(recipe, request)?;
         let store = Store::new(&self.folder);
         let key = job.key(tree)?;
         let (entry, cached) = match store.find(key) {
@@ -139,7 +143,12 @@ impl<'a> Builder<'a> {
                 match store.find(key) {
                     Some(entry) => (entry, true),
                     None => (
-                        store.insert(key, tree, &job.tools.identity, workshop.compile()?)?,
+                        store.insert(
+                            key,
+                            tree,
+                            &job.tools.identity.versions,
+                            workshop.compile()?,
+                        )?,
                         false,
                     ),
                 }
@@ -156,6 +165,7 @@ impl<'a> Builder<'a> {
             licenses: entry.licenses(),
             record: entry.record,
             source,
+            strays,
             runner: job.runner()?,
             toolchain: job.tools.pin,
         })
@@ -172,7 +182,7 @@ impl<'a> Builder<'a> {
         use_stdout: bool,
     ) -> Result<TreeId> {
         let mut commands = workshop::task_commands(recipe, task)?;
-        let (job, _, tree) = self.prepare(recipe, request)?;
+        let (job, _, Applied { tree, .. }) = self.prepare(recipe, request)?;
         let workshop = Workshop::enter(&job, tree)?;
         workshop.prepare_for_tasks()?;
         for command in &mut commands {
@@ -239,7 +249,7 @@ impl<'a> Builder<'a> {
         &'a self,
         recipe: &'a Recipe,
         request: &Request,
-    ) -> Result<(Job<'a>, PathBuf, TreeId)> {
+    ) -> Result<(Job<'a>, PathBuf, Applied)> {
         let selection = self.select(recipe, request)?;
         let name = selection.name();
         let source = match name.as_str() {
@@ -286,7 +296,7 @@ impl<'a> Builder<'a> {
                 folder,
             },
             source,
-            applied.tree,
+            applied,
         ))
     }
 
@@ -306,7 +316,7 @@ impl Job<'_> {
     /// Covers everything that can change the binaries.
     fn key(&self, tree: TreeId) -> Result<Sha256> {
         /// Goes up with any fix after which cached binaries cannot be trusted.
-        const GENERATION: u32 = 1;
+        const GENERATION: u32 = 2;
         // Folders stay placeholders, and a fact of the release counts only where the recipe uses it.
         let facts = self.variables(tree);
         let recipe = serde_json::to_string(self.recipe)?;

@@ -1,9 +1,9 @@
 //! The folder where compilers run.
 //!
 //! Selections share a workshop, and cargo targets share one too, so that what they have in common
-//! is compiled once. That is safe with tools that judge freshness by time: one process holds the
-//! workshop at a time, and on entering it rewrites exactly the sources whose bytes differ, which
-//! makes them newer than anything compiled from another tree.
+//! is compiled once. One process holds the workshop at a time, and on entering it rewrites exactly the
+//! sources whose bytes differ, which makes them newer than anything compiled from another tree.
+//! Times show no other kind of change, so each kind of recipe also drops what those could affect.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -14,15 +14,17 @@ use super::log::Log;
 use super::store::{Dependency, Products};
 use super::{Job, cargo, cmake, outputs};
 use crate::digest::{Sha256, TreeId};
-use crate::files::Guard;
-use crate::files::remove;
+use crate::files::{self, Guard, remove};
 use crate::recipe::{Arguments, Kind, Recipe, Variables};
+use crate::tree::{Mode, Node, Tree};
 use crate::{Error, Result};
 
 pub(super) const FOLDER: &str = ".work";
 pub(super) const SOURCE: &str = "src";
 /// Marks a workshop whose builds leave their sources as they are.
 const READ_ONLY: &str = "read-only-sources";
+/// Holds the [`layout`] of the tree that plain commands last built.
+const LAYOUT: &str = "layout";
 
 /// The sources of the workshop in `folder`, if any change to them is a person's.
 pub(super) fn read_only_sources(folder: &Path) -> Option<PathBuf> {
@@ -31,7 +33,10 @@ pub(super) fn read_only_sources(folder: &Path) -> Option<PathBuf> {
 
 pub(super) struct Workshop<'a> {
     pub job: &'a Job<'a>,
-    pub tree: TreeId,
+    /// The tree in `source`.
+    pub files: Tree,
+    /// Whether something that the last build wrote among the sources may have been undone.
+    pub was_tidied: bool,
     pub folder: PathBuf,
     pub source: PathBuf,
     pub out: PathBuf,
@@ -47,8 +52,16 @@ impl<'a> Workshop<'a> {
         let folder = job.builder.folder.join(FOLDER).join(name(job)?);
         let guard = Guard::acquire(&folder.with_extension("lock"), &*set.context.progress)?;
         let (source, out) = (folder.join(SOURCE), folder.join("out"));
-        if recipe.kind == Kind::Commands && !recipe.commands.incremental {
-            remove(&out)?;
+        let files = set.tree(&job.selection)?;
+        if recipe.kind == Kind::Commands {
+            let layout = layout(&files)?.to_string();
+            if !recipe.commands.incremental
+                || !files::holds(&folder.join(LAYOUT), layout.as_bytes())?
+            {
+                remove(&out)?;
+                remove_strays(&source, &files)?;
+            }
+            files::write_if_changed(&folder.join(LAYOUT), layout)?;
         }
         fs_err::create_dir_all(&out)?;
         let writes = recipe.writes_to_source || recipe.kind == Kind::Commands;
@@ -57,19 +70,14 @@ impl<'a> Workshop<'a> {
             true => remove(&folder.join(READ_ONLY))?,
             false => fs_err::write(folder.join(READ_ONLY), "")?,
         }
-        if applied.tree != tree {
+        if applied.tree != tree || files.id()? != tree {
             return Err(
                 Error::failed("the base or a patch changed while the build was starting")
                     .hint("run the command again"),
             );
         }
-        if !recipe.commands.incremental {
-            // What an earlier build or test left among the sources is no part of this tree.
-            applied
-                .strays
-                .iter()
-                .try_for_each(|stray| remove(&source.join(stray)))?;
-        }
+        // Not sooner, since hand edits to the last tree's files must be refused first.
+        let had_strays = recipe.kind != Kind::Commands && remove_strays(&source, &files)?;
         let jobs = std::thread::available_parallelism().map_or(1, usize::from);
         let variables = job
             .variables(tree)
@@ -78,7 +86,8 @@ impl<'a> Workshop<'a> {
             .with("jobs", jobs);
         let mut workshop = Self {
             job,
-            tree,
+            files,
+            was_tidied: had_strays || recipe.writes_to_source,
             folder,
             source,
             out,
@@ -117,13 +126,19 @@ impl<'a> Workshop<'a> {
             });
         }
         if self.job.recipe.kind == Kind::Cargo {
-            cargo::complete_environment(self)?;
+            cargo::prepare(self)?;
         }
         Ok(())
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
         self.environment.insert(name.to_owned(), value.into());
+    }
+
+    /// The recipe's `env`, with its placeholders filled in.
+    pub fn recipe_env(&self) -> Vec<(&String, &OsString)> {
+        let is_stated = |(name, _): &(&String, _)| self.job.recipe.env.contains_key(*name);
+        self.environment.iter().filter(is_stated).collect()
     }
 
     /// `FROM=TO` for each of the builder's folders. Compilers let the last match win.
@@ -232,6 +247,36 @@ impl<'a> Workshop<'a> {
             Kind::Cmake | Kind::Commands => self.compile().map(drop),
         }
     }
+}
+
+/// Removes all in `folder` that `tree` lacks, folders and repositories too. Returns whether there was any.
+fn remove_strays(folder: &Path, tree: &Tree) -> Result<bool> {
+    let mut found = false;
+    for entry in files::optional(fs_err::read_dir(folder))?
+        .into_iter()
+        .flatten()
+    {
+        let entry = entry?;
+        let is_folder = entry.file_type()?.is_dir();
+        found |= match tree.child(entry.file_name().as_encoded_bytes()) {
+            Some(Node::Folder(inner)) if is_folder => remove_strays(&entry.path(), inner)?,
+            Some(Node::File(_)) if !is_folder => false,
+            _ => remove(&entry.path()).map(|()| true)?,
+        };
+    }
+    Ok(found)
+}
+
+/// Covers the tree's paths, modes and links: all that can change with no file getting a newer time.
+pub(super) fn layout(tree: &Tree) -> Result<Sha256> {
+    let mut listing = String::new();
+    for (path, file) in tree.files() {
+        let target = (file.mode == Mode::Symlink)
+            .then(|| file.blob.id())
+            .transpose()?;
+        listing += &format!("{path:?} {} {target:?}\n", file.mode.octal());
+    }
+    Ok(Sha256::of(listing))
 }
 
 /// Whatever the build tool would not notice a change in gets a workshop of its own.

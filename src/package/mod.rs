@@ -7,7 +7,7 @@ mod inspect;
 mod patches;
 mod verify;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -30,6 +30,8 @@ use crate::{Error, Result, ResultExt};
 pub const FOLDER: &str = "dist";
 const SUMS: &str = "SHA256SUMS";
 const ORIGIN: &str = "build-info.json";
+const PROVENANCE: &str = ".intoto.json";
+const SBOM: &str = ".cdx.json";
 const SWITCHES: &str = "SWITCHES.md";
 
 /// Makes a set's archives in `folder`.
@@ -59,6 +61,13 @@ struct Origin {
     tree: TreeId,
     tools: BTreeMap<String, String>,
     files: BTreeMap<String, Sha256>,
+}
+
+impl Origin {
+    /// The tree that `set` gives for the archive's selection.
+    fn tree_of(&self, set: &Set) -> Result<TreeId> {
+        set.tree(&set.select(&self.selection)?)?.id()
+    }
 }
 
 impl Packager<'_> {
@@ -94,10 +103,10 @@ impl Packager<'_> {
             archive: &archive,
         };
         let provenance = self.write(
-            &format!("{stem}.intoto.json"),
+            &format!("{stem}{PROVENANCE}"),
             &json_file(&release.provenance()?)?,
         )?;
-        let sbom = self.write(&format!("{stem}.cdx.json"), &json_file(&release.sbom()?)?)?;
+        let sbom = self.write(&format!("{stem}{SBOM}"), &json_file(&release.sbom()?)?)?;
         Ok(Packaged {
             artifacts: vec![archive, provenance, sbom],
             smoke_skipped,
@@ -120,22 +129,39 @@ impl Packager<'_> {
     }
 
     /// Writes `SHA256SUMS` for every file of this version in the folder, whichever run made it.
-    pub fn sums(&self) -> Result<Artifact> {
+    /// Archives of another tree than the set gives now are left out, and returned by name.
+    pub fn sums(&self) -> Result<(Artifact, Vec<String>)> {
         let set = self.builder.set;
-
         let start = file_name(&[&set.manifest.name, &set.manifest.version, ""]);
-        let mut lines = BTreeMap::new();
+        let mut names = BTreeSet::new();
         for entry in fs_err::read_dir(&self.folder)? {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
-            if name.starts_with(&start) && entry.path().is_file() {
-                lines.insert(
-                    name.clone(),
-                    format!("{}  {name}\n", Sha256::of_file(&entry.path())?),
-                );
+            names.extend((name.starts_with(&start) && entry.path().is_file()).then_some(name));
+        }
+        let mut outdated = Vec::new();
+        for name in names.clone() {
+            let Some(stem) = name.strip_suffix(".tar.gz").or(name.strip_suffix(".zip")) else {
+                continue;
+            };
+            // An archive that lfpatch did not make is the maintainer's own addition to the release.
+            let Ok((origin, _)) = verify::read(&self.folder.join(&name), &set.context) else {
+                continue;
+            };
+            let is_this_version = origin.version == set.manifest.version;
+            if !is_this_version || !origin.tree_of(set).is_ok_and(|tree| tree == origin.tree) {
+                names.remove(&name);
+                for ending in [PROVENANCE, SBOM] {
+                    names.remove(&format!("{stem}{ending}"));
+                }
+                outdated.extend(is_this_version.then_some(name));
             }
         }
-        self.write(SUMS, lines.into_values().collect::<String>().as_bytes())
+        let mut lines = String::new();
+        for name in names {
+            lines += &format!("{}  {name}\n", Sha256::of_file(&self.folder.join(&name))?);
+        }
+        Ok((self.write(SUMS, lines.as_bytes())?, outdated))
     }
 
     fn common_contents(&self, selection: &Selection) -> Result<Contents> {
@@ -282,11 +308,13 @@ fn add_build(contents: &mut Contents, recipe: &Recipe, built: &Built) -> Result<
     }
     let at_top = license_files(&built.source)?
         .into_iter()
-        .map(|name| name.to_string_lossy().into_owned());
+        .map(|name| name.to_string_lossy().into_owned())
+        .filter(|name| !built.strays.contains(name));
     for name in at_top.chain(recipe.package.licenses.iter().cloned()) {
-        if !Path::new(&name)
-            .components()
-            .all(|part| matches!(part, std::path::Component::Normal(_)))
+        if built.strays.contains(&name)
+            || !Path::new(&name)
+                .components()
+                .all(|part| matches!(part, std::path::Component::Normal(_)))
         {
             return Err(Error::invalid(format!(
                 "the licence `{name}` is not a plain path inside the tree"

@@ -1,5 +1,7 @@
 //! The patch list that every archive carries, and the archive of patches alone.
 
+use bstr::ByteSlice;
+
 use super::contents::Contents;
 use super::file_name;
 use crate::Result;
@@ -52,9 +54,10 @@ pub(super) fn add_series(
     let mut series = String::new();
     let mut taken = std::collections::BTreeSet::new();
     let (ground, steps) = set.prepare(selection)?;
-    let mut before = ground.tree;
+    let (mut before, mut has_binary) = (ground.tree, false);
     for (Selected { variant, .. }, step) in selection.patches.iter().zip(&steps) {
         let (bytes, strip) = portable(step, variant.strip, &mut before)?;
+        has_binary |= bytes.contains_str("\nGIT binary patch");
         // A series cannot quote, so a name with a space or `#` would be misread.
         let mut name = file_name(&[variant.file.rsplit('/').next().unwrap_or_default()]);
         while name == "series" || !taken.insert(name.clone()) {
@@ -67,10 +70,14 @@ pub(super) fn add_series(
         contents.add(format!("patches/{name}"), bytes);
     }
     contents.add("patches/series", series);
+    let how = match has_binary {
+        true => "since quilt and `patch` cannot change binary files,\n",
+        false => "run\n\n    QUILT_PATCHES=PATH/TO/patches quilt push -a\n\nor ",
+    };
     let readme = format!(
         "# Applying these patches\n\n\
-         Start from {}. At the top of that tree, run\n\n    QUILT_PATCHES=PATH/TO/patches quilt push -a\n\n\
-         or give each file of `patches/series` to `git apply`, in order and with the options on its line.\n\
+         Start from {}. At the top of that tree, {how}\
+         give each file of `patches/series` to `git apply`, in order and with the options on its line.\n\
          The result is the git tree {tree}.\n",
         escape(&sources(selection).join(", then "))
     );

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::{ORIGIN, Origin, Packager, SUMS};
+use super::{ORIGIN, Origin, Packager, SUMS, file_name};
 use crate::build::Builder;
 use crate::digest::{Sha256, TreeId};
 use crate::recipe::Recipe;
@@ -44,13 +44,27 @@ pub fn verify(path: &Path, rebuild_from: Option<&Set>, context: &Context) -> Res
     let record = found.remove(ORIGIN);
     let mut checked = vec![ORIGIN];
     let mut differences = compare(&found, &origin.files, ORIGIN);
-    if let Some(listed) = listed_digest(&path.with_file_name(SUMS), &name)? {
+    let sums = path.with_file_name(SUMS);
+    let text = files::optional(fs_err::read_to_string(&sums))?.unwrap_or_default();
+    let start = file_name(&[&origin.name, &origin.version, ""]);
+    if let Some((digest, _)) = listing(&text).find(|(_, file)| *file == name) {
+        let listed = digest
+            .parse()
+            .context(|| format!("{} is malformed", sums.display()))?;
         checked.push(SUMS);
         differences.extend(compare(
             &[(name.clone(), sha256)].into(),
             &[(name.clone(), listed)].into(),
             SUMS,
         ));
+    } else if listing(&text).any(|(_, file)| file.starts_with(&start))
+        && listing(&text).all(|(digest, _)| digest != sha256.to_string())
+    {
+        checked.push(SUMS);
+        differences.push(Difference {
+            file: name.clone(),
+            problem: format!("is not in {SUMS}, which lists other files of its version"),
+        });
     }
     if let Some(set) = rebuild_from {
         checked.push("a rebuild");
@@ -77,7 +91,7 @@ pub fn verify(path: &Path, rebuild_from: Option<&Set>, context: &Context) -> Res
 }
 
 /// An archive's record of itself, and the digests of its files, named from its top folder.
-fn read(path: &Path, context: &Context) -> Result<(Origin, Digests)> {
+pub(super) fn read(path: &Path, context: &Context) -> Result<(Origin, Digests)> {
     let tree = archive::read(path, &*context.progress)?;
     let files = tree.files();
     let foreign = || {
@@ -105,23 +119,16 @@ fn read(path: &Path, context: &Context) -> Result<(Origin, Digests)> {
     Ok((origin, digests))
 }
 
-fn listed_digest(sums: &Path, name: &str) -> Result<Option<Sha256>> {
-    let text = files::optional(fs_err::read_to_string(sums))?.unwrap_or_default();
-    let mut lines = text
-        .trim_start_matches('\u{feff}')
-        .lines()
-        .filter_map(|line| line.trim().split_once(' '));
-    let line = lines.find(|(_, file)| file.trim_start_matches([' ', '*']) == name);
-    line.map(|(digest, _)| {
-        digest
-            .parse()
-            .context(|| format!("{} is malformed", sums.display()))
-    })
-    .transpose()
+/// The digest and the file name on each line of a `SHA256SUMS`.
+fn listing(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    let lines = text.trim_start_matches('\u{feff}').lines();
+    lines
+        .filter_map(|line| line.trim().split_once(' '))
+        .map(|(digest, file)| (digest, file.trim_start_matches([' ', '*'])))
 }
 
 fn rebuild(set: &Set, origin: &Origin) -> Result<(Sha256, Digests)> {
-    let tree = set.tree(&set.select(&origin.selection)?)?.id()?;
+    let tree = origin.tree_of(set)?;
     if tree != origin.tree {
         return Err(Error::failed(format!(
             "the archive was made from the tree {}, and this set gives {tree}",

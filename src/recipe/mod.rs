@@ -135,7 +135,8 @@ impl fmt::Display for CmakeValue {
 pub struct Commands {
     pub configure: Vec<Arguments>,
     pub build: Vec<Arguments>,
-    /// Keeps `{build}` between builds. Only safe if the commands notice every changed source.
+    /// Keeps the last build's files while only the text of sources changes. Only safe if the
+    /// commands notice every such change.
     pub incremental: bool,
 }
 

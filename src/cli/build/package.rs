@@ -64,7 +64,6 @@ impl Args {
                 ..request.clone()
             })
         };
-        let patches = releases.into_iter().map(pack).collect::<Result<Vec<_>>>()?;
         let (outcomes, ending) =
             for_each_target(app, &recipes, |recipe| packager.target(recipe, &request));
         let (mut artifacts, mut targets) = (Vec::new(), Vec::new());
@@ -79,9 +78,16 @@ impl Args {
             targets.push(json!({ "target": recipe.target, "smoke_skipped": skipped, "error": outcome.as_ref().err() }));
             artifacts.extend(outcome.into_iter().flat_map(|packaged| packaged.artifacts));
         }
-        artifacts.extend(patches);
-        if !artifacts.is_empty() {
-            artifacts.push(packager.sums()?);
+        // A run that packs none of its targets leaves the folder as it was.
+        if recipes.is_empty() || !artifacts.is_empty() {
+            artifacts.extend(releases.into_iter().map(pack).collect::<Result<Vec<_>>>()?);
+            let (sums, outdated) = packager.sums()?;
+            artifacts.push(sums);
+            for name in outdated {
+                app.warn(format!(
+                    "{name} is from other patches or another base, so SHA256SUMS leaves it out; package it again, or delete it"
+                ));
+            }
         }
         app.report(
             &json!({ "artifacts": artifacts, "targets": targets }),

@@ -120,6 +120,60 @@ fn dependencies_compile_once_and_no_tree_gets_anothers_binary() {
         .says("the build made no `hello`");
 }
 
+#[cfg(unix)]
+#[test]
+fn what_cargo_cannot_see_compiles_the_trees_own_packages_again() {
+    let script = r#"fn main() {
+        let out = std::env::var("OUT_DIR").unwrap();
+        for file in std::fs::read_dir("kernels").unwrap().flatten() {
+            std::fs::copy(file.path(), format!("{out}/{}", file.file_name().to_str().unwrap())).unwrap();
+        }
+        let (count, size) = (std::fs::read_dir(out).unwrap().count(), std::fs::read("size").unwrap()[0]);
+        println!("cargo:rerun-if-changed=build.rs\ncargo:rustc-env=SEEN={count} {}", size as char);
+    }"#;
+    let sandbox = cargo_set();
+    let main = "mod link;\nfn main() { println!(\"{} {}\", env!(\"SEEN\"), link::NAME); }\n";
+    sandbox.write("base/src/bin/seen/main.rs", main);
+    sandbox.write("base/src/bin/seen/a.rs", "pub const NAME: char = 'a';");
+    sandbox.write("base/src/bin/seen/b.rs", "pub const NAME: char = 'b';");
+    sandbox.write("base/build.rs", script);
+    sandbox.write("base/kernels/one.rs", "\n");
+    sandbox.write("base/size", "s\n");
+    sandbox.replace(
+        "recipes/cpu.toml",
+        "\"hello\"]",
+        "\"seen\"]\ncargo.args = [\"--bin=seen\"]",
+    );
+    super::add_relinking_patch(&sandbox, "link", "src/bin/seen/link.rs", "a.rs", "b.rs");
+    add_optional_patch(&sandbox, "more", &[("kernels/two.rs", "", "\n")]);
+    add_optional_patch(&sandbox, "data", &[("size", "s\n", "l\n")]);
+    assert_eq!(run(&sandbox, &["run", "--with=more"]).stdout, "2 s a\n");
+    for (selection, printed, runs_script) in [
+        ("--unpatched", "1 s a\n", true),
+        ("--release=r1", "1 s a\n", false),
+        ("--with=link", "1 s b\n", true),
+        ("--with=data", "1 l a\n", true),
+    ] {
+        let output = run(&sandbox, &["run", "-v", selection]).exits(0);
+        assert_eq!(output.stdout, printed, "{output}");
+        assert_eq!(output.stderr.contains("Compiling hello"), runs_script);
+        assert!(!output.stderr.contains("Compiling mark"), "{output}");
+    }
+}
+
+#[test]
+fn a_patch_to_a_vendored_crate_is_compiled() {
+    let sandbox = cargo_set();
+    fs_err::rename(sandbox.path("../home/vendor"), sandbox.path("base/vendor")).unwrap();
+    fs_err::rename(sandbox.path("../home/.cargo"), sandbox.path("base/.cargo")).unwrap();
+    sandbox.replace("base/.cargo/config.toml", "build.rustc-wrapper", "#");
+    let path = "vendor/mark/src/lib.rs";
+    let old = sandbox.read(&format!("base/{path}"));
+    add_optional_patch(&sandbox, "ask", &[(path, &old, &old.replace("'.'", "'?'"))]);
+    assert_eq!(run(&sandbox, &["run"]).exits(0).stdout, "patched.\n");
+    assert_eq!(run(&sandbox, &["run", "--with=ask"]).stdout, "patched?\n");
+}
+
 #[test]
 fn a_package_is_the_same_from_any_folder_and_credits_its_crates() {
     let package = |sandbox: Sandbox| {

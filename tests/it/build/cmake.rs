@@ -87,3 +87,63 @@ fn cmake_follows_every_change_and_compiles_only_what_it_affects() {
         .exits(1)
         .says("does not show `build number 7`");
 }
+
+#[cfg(unix)]
+#[test]
+#[ignore = "needs cmake and ninja"]
+fn what_ninja_cannot_see_reaches_the_binary_and_spares_other_objects() {
+    let project = "cmake_minimum_required(VERSION 3.20)\nproject(hello C)\ninclude(extra.cmake OPTIONAL)\n\
+        configure_file(same.in same.h)\n\
+        add_custom_command(OUTPUT count.c COMMAND sh ${CMAKE_SOURCE_DIR}/count.sh ${CMAKE_SOURCE_DIR}/kernels)\n\
+        add_executable(hello src/main.c src/other.c count.c ${made})\n\
+        target_include_directories(hello PRIVATE ${CMAKE_BINARY_DIR} include)\n";
+    let main = "#include <stdio.h>\n#include \"word.h\"\n#if __has_include(\"extra.h\")\n#define WORD \"probed\"\n#endif\n\
+        extern int count;\nint main(void) { printf(\"%s %d\\n\", WORD, count); }\n";
+    let files = [
+        ("include/a.h", "#define WORD \"plain\"\n"),
+        ("include/b.h", "#define WORD \"linked\"\n"),
+        ("word.in", "#define WORD \"generated\"\n"),
+        ("same.in", "int other;\n"),
+        ("src/main.c", main),
+        ("src/other.c", "#include \"same.h\"\n"),
+        (
+            "count.sh",
+            "echo \"int count = $(ls $1 | wc -l);\" > count.c\n",
+        ),
+        ("kernels/one", "\n"),
+        ("CMakeLists.txt", project),
+    ];
+    let sandbox = set_over(&files, "kind = \"cmake\"\noutputs = [\"hello\"]\n");
+    super::add_relinking_patch(&sandbox, "link", "include/word.h", "a.h", "b.h");
+    let custom = "set(made ${CMAKE_BINARY_DIR}/word.h)\n\
+        add_custom_command(OUTPUT ${made} COMMAND cp ${CMAKE_SOURCE_DIR}/word.in ${made})\n";
+    for (id, path, text) in [
+        (
+            "configure",
+            "extra.cmake",
+            "configure_file(word.in word.h)\n",
+        ),
+        ("custom", "extra.cmake", custom),
+        ("broken", "extra.cmake", "message(FATAL_ERROR no)\n"),
+        ("shadow", "src/word.h", "#define WORD \"shadow\"\n"),
+        ("probe", "include/extra.h", "\n"),
+        ("list", "kernels/two", "\n"),
+    ] {
+        add_optional_patch(&sandbox, id, &[(path, "", text)]);
+    }
+    sandbox.ok(&["build"]);
+    sandbox.run(&["build", "--with=broken"]).exits(1);
+    for (selection, printed) in [
+        ("--with=configure", "generated 1\n"),
+        ("--with=list", "patched 2\n"),
+        ("--with=custom", "generated 1\n"),
+        ("--unpatched", "plain 1\n"),
+        ("--with=probe", "probed 1\n"),
+        ("--with=shadow", "shadow 1\n"),
+    ] {
+        let output = sandbox.ok(&["run", "-v", selection]);
+        assert_eq!(output.stdout, printed, "{output}");
+        assert!(!output.stderr.contains("other.c.o"), "{output}");
+    }
+    assert_eq!(sandbox.ok(&["run", "--with=link"]).stdout, "linked 1\n");
+}

@@ -156,6 +156,79 @@ fn files_that_a_build_left_among_the_sources_are_not_reused() {
 }
 
 #[test]
+fn folders_and_repositories_that_a_build_left_are_not_reused() {
+    let recipe = r#"
+        outputs = ["out"]
+        commands.build = [["sh", "-ec", "mkdir obj .git obj/.git; ! test -d new || touch new/x.o; ls > out"]]
+    "#;
+    let sandbox = set_over(&[("word", "plain\n")], recipe);
+    add_optional_patch(&sandbox, "new", &[("new/x", "", "\n")]);
+    sandbox.ok(&["build", "--with=new"]);
+    sandbox.ok(&["build"]);
+    assert_eq!(sandbox.read("build/cpu/bin/out"), "obj\nout\nword\n");
+}
+
+#[test]
+fn an_incremental_build_keeps_its_files_until_a_path_changes() {
+    let recipe = r#"
+        outputs = ["out"]
+        commands.incremental = true
+        commands.build = [["sh", "-c", "cat word >> seen; cat word >> {build}/seen; cat seen {build}/seen > out"]]
+    "#;
+    let sandbox = set_over(&[("word", "plain\n")], recipe);
+    add_optional_patch(&sandbox, "new", &[("new", "", "\n")]);
+    let seen = |selection| {
+        let built = sandbox.ok(&["build", "--json", selection]).json();
+        let path = built["artifacts"][0]["path"].as_str().unwrap();
+        sandbox.read(&path.replace("$TOP/work/", ""))
+    };
+    assert_eq!(seen("--unpatched"), "plain\n".repeat(2));
+    assert_eq!(seen("--release=r1"), "plain\npatched\n".repeat(2));
+    assert_eq!(seen("--with=new"), "patched\n".repeat(2));
+}
+
+#[cfg(unix)]
+#[test]
+fn another_version_of_a_program_that_the_build_runs_builds_again() {
+    use std::os::unix::fs::PermissionsExt;
+    let sandbox = set_over(
+        &[("word", "plain\n"), ("make.sh", "rustc\n")],
+        SCRIPT_RECIPE,
+    );
+    let tools = sandbox.path("tools");
+    let path = format!("{}:/usr/bin:/bin", tools.display());
+    // Like rustup's stand-ins, the program stays the same while its version changes.
+    let stand_in = format!("#!/bin/sh\ncat {}/version\n", tools.display());
+    for (program, command, keys) in [
+        ("odd", "$CC", "env.CC = \"odd -std=c11\""),
+        ("arm-gcc-12", "$CC", "env.CC = \"env arm-gcc-12\""),
+        ("rustc", "sh make.sh", ""),
+        ("cmake", "cmake", &format!("env.PATH = {path:?}")),
+        ("generator", "generator", ""),
+    ] {
+        let build = format!("commands.build = [[\"sh\", \"-c\", \"{command} > out\"]]");
+        sandbox.write(
+            "recipes/cpu.toml",
+            format!("outputs = [\"out\"]\n{build}\n{keys}"),
+        );
+        let file = format!("tools/{program}");
+        sandbox.write(&file, &stand_in);
+        fs_err::set_permissions(sandbox.path(&file), PermissionsExt::from_mode(0o755)).unwrap();
+        for version in ["1", "22"] {
+            match program {
+                "generator" => sandbox.write(&file, format!("#!/bin/sh\nprintf {version}\n")),
+                _ => sandbox.write("tools/version", version),
+            }
+            let mut command = sandbox.command(&["build"]);
+            command.envs((program != "cmake").then_some(("PATH", &path)));
+            sandbox.output(&mut command).exits(0);
+            assert_eq!(sandbox.read("build/cpu/bin/out"), version, "{program}");
+        }
+        fs_err::remove_file(sandbox.path(&file)).unwrap();
+    }
+}
+
+#[test]
 fn the_configure_log_must_show_what_the_recipe_expects() {
     let recipe = "outputs = [\"word\"]\nconfigure-must-show = [\"patched\"]\n[commands]\nconfigure = [[\"cat\", \"word\"]]\nbuild = [[\"true\"]]";
     let sandbox = set_over(&[("word", "plain\n")], recipe);

@@ -76,6 +76,24 @@ fn add_optional_patch(sandbox: &Sandbox, id: &str, changes: &[(&str, &str, &str)
         .iter()
         .map(|(path, old, new)| diff(path, old, new))
         .collect();
+    add_optional_text(sandbox, id, &patch);
+}
+
+/// Adds the optional patch `id`, which points the link at `path` from `old` to `new`.
+#[cfg(unix)]
+fn add_relinking_patch(sandbox: &Sandbox, id: &str, path: &str, old: &str, new: &str) {
+    use lfpatch::tree::{File, Mode, Tree};
+    std::os::unix::fs::symlink(old, sandbox.path("base").join(path)).unwrap();
+    let [old, new] = [old, new].map(|target| {
+        let mut tree = Tree::default();
+        tree.insert(path, File::new(Mode::Symlink, target)).unwrap();
+        tree
+    });
+    let patch = lfpatch::patch::write::diff(&old, &new).unwrap();
+    add_optional_text(sandbox, id, str::from_utf8(&patch).unwrap());
+}
+
+fn add_optional_text(sandbox: &Sandbox, id: &str, patch: &str) {
     sandbox.write(&format!("patches/{id}.patch"), patch);
     append(
         sandbox,

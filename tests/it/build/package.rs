@@ -21,6 +21,8 @@ fn document(sandbox: &Sandbox, path: &str) -> Value {
 fn a_release_holds_what_users_need() {
     let sandbox = script_set();
     sandbox.write("LICENSE", "Ours.");
+    sandbox.ok(&["apply"]);
+    sandbox.write("build/tree/LICENSE.orig", "No part of the tree.");
     sandbox.ok(&["package"]);
     let listing = shell(
         &sandbox,
@@ -61,6 +63,47 @@ fn the_patches_archive_gives_the_same_tree_without_lfpatch() {
         sandbox.ok(&["apply", "--json"]).json()["tree"]
     );
     sandbox.ok(&["verify", "--rebuild", "dist/demo-1.2.0-patches.tar.gz"]);
+}
+
+#[test]
+fn quilt_is_recommended_only_where_it_can_apply_the_patches() {
+    let sandbox = script_set();
+    let readme = || {
+        sandbox.ok(&["package", "--patches-only"]);
+        shell(
+            &sandbox,
+            "tar -xOf dist/*.tar.gz demo-1.2.0-patches/README.md",
+        )
+    };
+    assert!(readme().contains("quilt push -a"));
+    sandbox.add_patch("0002", crate::common::diff("data", "", "\0\x01"), "");
+    sandbox.ok(&["lock"]);
+    let readme = readme();
+    assert!(!readme.contains("quilt push") && readme.contains("git apply"));
+}
+
+#[test]
+fn a_release_never_mixes_archives_of_different_patches() {
+    let sandbox = script_set();
+    sandbox.ok(&["package"]);
+    let before = sandbox.files("dist");
+    sandbox.replace("patches/0001.patch", "+patched", "+edited");
+    sandbox.replace("recipes/cpu.toml", "make.sh", "none.sh");
+    sandbox.ok(&["lock"]);
+    sandbox.run(&["package"]).exits(1);
+    assert_eq!(sandbox.files("dist"), before);
+
+    sandbox
+        .ok(&["package", "--patches-only"])
+        .says("demo-1.2.0-cpu.tar.gz is from other patches");
+    assert_eq!(sandbox.read("dist/SHA256SUMS").lines().count(), 1);
+    sandbox
+        .run(&["verify", ARCHIVE])
+        .exits(1)
+        .says("is not in SHA256SUMS");
+    sandbox.replace("recipes/cpu.toml", "none.sh", "make.sh");
+    sandbox.ok(&["package", "--no-patches"]);
+    sandbox.ok(&["verify", ARCHIVE, "dist/demo-1.2.0-patches.tar.gz"]);
 }
 
 #[test]

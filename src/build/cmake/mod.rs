@@ -1,13 +1,17 @@
 //! Recipes of kind `cmake`.
 
+mod folder;
+mod objects;
+
 use std::collections::BTreeMap;
 
+use self::folder::Folder;
 use super::log::Log;
 use super::store::Dependency;
 use super::workshop::Workshop;
+use crate::Result;
 use crate::digest::Sha256;
 use crate::manifest::Os;
-use crate::{Result, files};
 
 pub(super) const TEST: [&str; 5] = [
     "ctest",
@@ -18,7 +22,19 @@ pub(super) const TEST: [&str; 5] = [
 ];
 
 pub(super) fn build(workshop: &Workshop, log: &mut Log) -> Result<Vec<Dependency>> {
-    configure(workshop, log)?;
+    let options = options(workshop)?;
+    let settings = Sha256::of(format!("{options:?} {:?}", workshop.environment));
+    let folder = Folder::configured(workshop, settings, || configure(workshop, &options, log))?;
+    workshop.check_configure_log(folder.shown())?;
+    let mut outcome = compile(workshop, log);
+    // Which headers a build generates is known only afterwards, and an old object may be why it failed.
+    if folder.remove_overtaken()? {
+        outcome = compile(workshop, log);
+    }
+    outcome.map(|()| Vec::new())
+}
+
+fn compile(workshop: &Workshop, log: &mut Log) -> Result<()> {
     let mut command = workshop.command(&["cmake".into(), "--build".into()]);
     command.arg(&workshop.out);
     for target in &workshop.job.recipe.cmake.targets {
@@ -29,27 +45,15 @@ pub(super) fn build(workshop: &Workshop, log: &mut Log) -> Result<Vec<Dependency
             task.set(done, total);
         }
         true
-    })?;
-    Ok(Vec::new())
+    })
 }
 
-/// Configures from an empty cache for every other tree. CMake by itself misses new files under a
-/// glob and changes to those that `file(READ)` took in, and keeps an option's old value after a
-/// patch changes its default. Objects stay, so only what the new configuration affects is compiled again.
-fn configure(workshop: &Workshop, log: &mut Log) -> Result<()> {
-    let options = options(workshop)?;
-    let inputs = Sha256::of(format!(
-        "{options:?} {:?} {}",
-        workshop.environment, workshop.tree
-    ));
-    let stamp = workshop.out.join("lfpatch-configure.log");
-    let earlier = files::optional(fs_err::read_to_string(&stamp))?.unwrap_or_default();
-    if let Some(shown) = earlier.strip_prefix(&format!("{inputs}\n")) {
-        return workshop.check_configure_log(shown);
-    }
-    for old in [&stamp, &workshop.out.join("CMakeCache.txt")] {
-        files::optional(fs_err::remove_file(old))?;
-    }
+/// Runs CMake, and returns what it printed.
+fn configure(
+    workshop: &Workshop,
+    options: &BTreeMap<String, String>,
+    log: &mut Log,
+) -> Result<String> {
     let mut command = workshop.command(&["cmake", "-G", "Ninja"].map(String::from));
     command
         .arg("-S")
@@ -64,7 +68,7 @@ fn configure(workshop: &Workshop, log: &mut Log) -> Result<()> {
     let shown = log.capture(command)?;
     // A log that fails is not kept, so that installing the missing library is enough to mend it.
     workshop.check_configure_log(&shown)?;
-    files::write_if_changed(&stamp, format!("{inputs}\n{shown}")).map(drop)
+    Ok(shown)
 }
 
 fn options(workshop: &Workshop) -> Result<BTreeMap<String, String>> {

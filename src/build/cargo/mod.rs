@@ -1,5 +1,7 @@
 //! Recipes of kind `cargo`.
 
+mod stale;
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -21,7 +23,9 @@ use crate::{Error, Result, ResultExt, files};
 const KEPT_SETTINGS: [&str; 5] = ["source", "registry", "registries", "http", "net"];
 const TREE_CONFIG: &str = ".cargo/config.toml";
 
-pub(super) fn complete_environment(workshop: &mut Workshop) -> Result<()> {
+/// Readies the target folder and the environment, for a build or a task.
+pub(super) fn prepare(workshop: &mut Workshop) -> Result<()> {
+    stale::forget(workshop)?;
     let (job, recipe) = (workshop.job, workshop.job.recipe);
     let home = job.builder.set.context.cache.folder("toolchains/cargo")?;
     let vendored = copy_registry_settings(&home)?;
