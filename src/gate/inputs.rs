@@ -32,13 +32,12 @@ const FILTERS: [&str; 16] = [
     "wc",
 ];
 
-/// Each input's name and digest, or `None` if the gate may read files that it does not name.
+/// A name, with its file's digest unless it is a folder.
+type Input = (String, Option<Sha256>);
+
+/// The gate's inputs, or `None` if the gate may read files that it does not name.
 /// `values` are those of its variables.
-pub(super) fn digests(
-    bench: &Bench,
-    gate: &Gate,
-    values: &[&str],
-) -> Result<Option<Vec<(String, Option<Sha256>)>>> {
+pub(super) fn digests(bench: &Bench, gate: &Gate, values: &[&str]) -> Result<Option<Vec<Input>>> {
     let root = &bench.subject.set.root;
     let (Some(command), Some(floor)) = (arguments(&gate.command), arguments(&gate.floor)) else {
         return Ok(None);
