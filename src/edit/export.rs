@@ -7,8 +7,8 @@ use super::exporter::{Candidate, Exporter};
 use super::identify::{complete_new, identify};
 use super::record::Exporting;
 use super::{
-    Entry, FOLDER, Record, lost, message, no_work_tree, optional, scope, settle,
-    stopped_by_conflict, strays,
+    Entry, FOLDER, Record, absent, lost, message, no_work_tree, scope, settle, stopped_by_conflict,
+    strays,
 };
 use crate::digest::{ObjectId, TreeId};
 use crate::git::{Commit, WorkTree};
@@ -102,7 +102,7 @@ pub fn export(set: &Set, options: &ExportOptions) -> Result<Exported> {
         exporter.run(&candidates, scopes, &record)
     })?;
     if !options.force {
-        optional::refuse_broken(set, &new_set)?;
+        absent::refuse_broken(set, &new_set)?;
     }
     let mut request = record.request.clone();
     for ids in [&mut request.with, &mut request.without] {
@@ -172,10 +172,13 @@ pub fn export(set: &Set, options: &ExportOptions) -> Result<Exported> {
 fn request_now(manifest: &Manifest, record: &Record) -> Request {
     let ids = || record.entries.iter().map(|entry| &*entry.id);
     let with = with_optional(manifest, record.request.with.clone(), ids());
+    let mut without = record.request.without.clone();
+    without.retain(|left_out| ids().all(|id| id != left_out));
     let systems = std::iter::once(record.request.os).chain(Os::ALL.map(Some));
     let mut requests = systems.map(|os| Request {
         os,
         with: with.clone(),
+        without: without.clone(),
         ..record.request.clone()
     });
     let has_all = |request: &Request| {

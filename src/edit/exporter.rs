@@ -4,8 +4,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use toml_edit::{Table, value};
 
 use super::scope::Scope;
-use super::{Bump, Entry, ExportOptions, ExportedPatch, Fate, Record, message, naming};
+use super::{Bump, Entry, ExportOptions, ExportedPatch, Fate, Record, message, naming, order};
 use crate::git::Commit;
+use crate::manifest::Os;
 use crate::manifest::edit::{put, put_list};
 use crate::patch::header::Header;
 use crate::patch::write;
@@ -68,7 +69,7 @@ impl Exporter<'_> {
         let kept: Vec<_> = kept
             .filter(|id| !gone.iter().any(|gone| gone == id))
             .collect();
-        let order = arrangement(&kept, &order);
+        let order = order::arrange(manifest, &kept, &order);
         let place: FxHashMap<_, _> = order.iter().copied().zip(0..).collect();
         // `requires` is left, so that the manifest is refused while something still needs a patch.
         self.draft
@@ -246,10 +247,7 @@ impl Exporter<'_> {
     /// Gives a new patch its scope, and returns that in words.
     fn confine(&mut self, id: &str, scope: Scope) -> Result<Vec<String>> {
         let Selection {
-            release,
-            os,
-            patches,
-            ..
+            release, patches, ..
         } = self.selection;
         let mut words = Vec::new();
         if scope.release {
@@ -258,14 +256,9 @@ impl Exporter<'_> {
                 .set_scope(id, 0, &listed, |name| name == release.name)?;
             words.push(format!("release {}", release.name));
         }
-        if scope.os {
-            put(
-                self.draft.manifest.variant(id, 0)?,
-                "os",
-                Some(os.to_string()),
-            );
-            words.push(os.to_string());
-        }
+        let systems: Vec<_> = scope.systems().iter().map(Os::to_string).collect();
+        put_list(self.draft.manifest.variant(id, 0)?, "os", &systems);
+        words.extend(systems);
         let optional = patches.iter().filter(|it| it.patch.optional);
         let optional: FxHashSet<_> = optional.map(|it| &*it.patch.id).collect();
         if scope.optional {
@@ -327,29 +320,4 @@ fn diff(candidate: &Candidate<'_>, id: &str) -> Result<Vec<u8>> {
         );
     }
     Ok(diff)
-}
-
-/// The manifest's new order. The patches that have commits take each other's places in the
-/// commits' order, and the rest stay where they are.
-fn arrangement<'a>(old: &[&'a str], commits: &'a [String]) -> Vec<&'a str> {
-    let (known, committed): (FxHashSet<&str>, FxHashSet<&str>) = (
-        old.iter().copied().collect(),
-        commits.iter().map(String::as_str).collect(),
-    );
-    let (mut order, mut next) = (Vec::new(), commits.iter().map(String::as_str));
-    for id in old {
-        if !committed.contains(id) {
-            order.push(*id);
-            continue;
-        }
-        // New patches go in just before the known one that follows them.
-        for id in next.by_ref() {
-            order.push(id);
-            if known.contains(id) {
-                break;
-            }
-        }
-    }
-    order.extend(next);
-    order
 }

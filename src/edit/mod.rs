@@ -1,5 +1,6 @@
 //! Patches as ordinary git commits, and back.
 
+mod absent;
 mod export;
 mod exporter;
 mod identify;
@@ -7,7 +8,7 @@ mod lost;
 mod message;
 mod naming;
 mod new;
-mod optional;
+mod order;
 mod record;
 mod scope;
 mod strays;
@@ -71,10 +72,10 @@ pub fn open(set: &Set, request: &Request, id: Option<&str>) -> Result<Opened> {
             match unexported(&work, &old)? {
                 None => (replace(set, &work, old, request, &commits, entries)?, false),
                 Some(_)
-                    if stands_alike && optional::are_all_it_lacks(&old, &selection, &entries) =>
+                    if stands_alike && absent::are_all_it_lacks(set, &work, &old, &entries)? =>
                 {
                     old.request = request;
-                    optional::merge_in(set, &work, &mut old, &commits, entries)?;
+                    absent::merge_in(set, &work, &mut old, &commits, entries)?;
                     (old, true)
                 }
                 Some(why) => {

@@ -1,7 +1,7 @@
 //! The lines that a change adds and removes, counted without their indentation.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bstr::{BStr, BString, ByteSlice};
 
@@ -15,13 +15,14 @@ use crate::tree::{Change, File};
 const MAX_PAIRS: usize = 10_000;
 
 /// Where a line stands: its file, and the first lines of the blocks around it.
+#[derive(Clone)]
 pub struct Place {
     pub path: BString,
-    blocks: Vec<BString>,
+    pub blocks: Vec<BString>,
 }
 
 /// Lines that were added and removed, each with every occurrence.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Lines {
     pub added: BTreeMap<BString, Vec<Place>>,
     pub removed: BTreeMap<BString, Vec<Place>>,
@@ -59,36 +60,6 @@ impl Lines {
         Ok(())
     }
 
-    /// Of upstream's changes to the lines that the `patch` changes, forgets those that are elsewhere.
-    /// A place in a block that upstream removed or renamed could be anywhere now.
-    pub fn keep_near(&mut self, patch: &Self) {
-        let mut gains = BTreeMap::<_, isize>::new();
-        for (side, step) in [(&self.added, 1), (&self.removed, -1)] {
-            for (line, places) in side {
-                for place in places {
-                    *gains.entry((place.path.clone(), line.clone())).or_default() += step;
-                }
-            }
-        }
-        let is_near = |own: &Place, other: &Place| {
-            let is_gone = |block: &BString| {
-                let gain = gains.get(&(own.path.clone(), block.clone()));
-                gain.is_some_and(|gain| *gain < 0)
-            };
-            // A block that the patch adds is owed as a line of its own.
-            let is_shared = |block| other.blocks.contains(block) || patch.added.contains_key(block);
-            own.blocks.iter().any(is_gone)
-                || (own.path == other.path && own.blocks.iter().all(is_shared))
-        };
-        for (line, places) in self.added.iter_mut().chain(&mut self.removed) {
-            let sides = [&patch.added, &patch.removed].map(|side| side.get(line));
-            let own = sides.into_iter().flatten().flatten();
-            if own.clone().count() * places.len() <= MAX_PAIRS {
-                places.retain(|place| own.clone().any(|own| is_near(own, place)));
-            }
-        }
-    }
-
     pub fn of(changes: &[Change]) -> Result<Self> {
         let mut lines = Self::default();
         changes.iter().try_for_each(|change| {
@@ -107,5 +78,67 @@ impl Lines {
         let count =
             |side: &BTreeMap<BString, Vec<Place>>| side.get(line).map_or(0, Vec::len) as isize;
         count(&self.added) - count(&self.removed)
+    }
+}
+
+/// What upstream did to a patch's files.
+pub struct Upstream {
+    pub all: Lines,
+    /// Its changes to lines that the patch changes too, in the same place.
+    pub near: Lines,
+    /// Each file with the lines that it has fewer of.
+    fewer: BTreeMap<BString, BTreeSet<BString>>,
+}
+
+impl Upstream {
+    pub fn new(all: Lines, patch: &Lines) -> Self {
+        let mut fewer = BTreeMap::<_, BTreeSet<_>>::new();
+        for (line, places) in &all.removed {
+            for places in places.chunk_by(|a, b| a.path == b.path) {
+                let path = &places[0].path;
+                let added = all.added.get(line).into_iter().flatten();
+                if added.filter(|it| it.path == *path).count() < places.len() {
+                    fewer.entry(path.clone()).or_default().insert(line.clone());
+                }
+            }
+        }
+        let mut near = all.clone();
+        let this = Self {
+            all,
+            near: Lines::default(),
+            fewer,
+        };
+        for (line, places) in near.added.iter_mut().chain(&mut near.removed) {
+            let sides = [&patch.added, &patch.removed].map(|side| side.get(line));
+            let own = sides.into_iter().flatten().flatten();
+            if own.clone().count() * places.len() <= MAX_PAIRS {
+                places.retain(|place| own.clone().any(|own| this.is_near(own, place, patch)));
+            }
+        }
+        Self { near, ..this }
+    }
+
+    /// Whether a block around `place` was removed or renamed.
+    pub fn has_left(&self, place: &Place) -> bool {
+        let fewer = self.fewer.get(&place.path);
+        fewer.is_some_and(|fewer| place.blocks.iter().any(|block| fewer.contains(block)))
+    }
+
+    /// Whether `other`, a place of upstream's, can be `own`, one of the `patch`'s.
+    fn is_near(&self, own: &Place, other: &Place, patch: &Lines) -> bool {
+        // A block that the patch adds is owed as a line of its own.
+        let is_shared = |block| other.blocks.contains(block) || patch.added.contains_key(block);
+        self.has_left(own) || (own.path == other.path && own.blocks.iter().all(is_shared))
+    }
+
+    /// The lines that it adds around a place of the `patch`'s, and those that it removes there.
+    pub fn around<'a>(&'a self, own: &Place, patch: &Lines) -> [Vec<&'a BString>; 2] {
+        [&self.all.added, &self.all.removed].map(|side| {
+            let lines = side.iter().flat_map(|(line, places)| {
+                let near = places.iter().filter(|it| self.is_near(own, it, patch));
+                near.map(move |_| line)
+            });
+            lines.collect()
+        })
     }
 }

@@ -6,9 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bstr::{BString, ByteSlice};
+use rustc_hash::FxHashSet;
 
-use super::lines::{Lines, Place, text};
+use super::lines::{Lines, Place, Upstream, text};
 use super::merge::{Renames, followed};
+use super::words::{Gains, has_words, is_name, resembles, words};
 use crate::Result;
 use crate::patch::write::is_binary;
 use crate::tree::{Change, File, Mode, Tree, id_of};
@@ -27,7 +29,7 @@ pub struct Original<'a> {
     renames: &'a Renames,
     changes: Vec<Change>,
     was: Lines,
-    upstream: Lines,
+    upstream: Upstream,
 }
 
 impl<'a> Original<'a> {
@@ -37,7 +39,7 @@ impl<'a> Original<'a> {
         for Change { path, old, .. } in &changes {
             upstream.count(path, old.as_ref(), onto.get(followed(path, onto, renames)))?;
         }
-        upstream.keep_near(&was);
+        let upstream = Upstream::new(upstream, &was);
         Ok(Self {
             effect,
             onto,
@@ -58,19 +60,56 @@ impl<'a> Original<'a> {
             words.any(|word| word == name.as_bytes())
         };
         let dropped = switches.iter().filter(|name| {
-            mentions(&self.was, name) && !mentions(&is, name) && !mentions(&self.upstream, name)
+            mentions(&self.was, name) && !mentions(&is, name) && !mentions(&self.upstream.all, name)
         });
         let mut lost: Vec<_> = dropped.map(|name| format!("the switch {name}")).collect();
         for change in &self.changes {
             lost.extend(file_loss(change, self.file(change, result), &changes)?);
         }
-        // Counting errs where upstream took a change and also did the opposite nearby.
-        let mut errors = self.lost_lines(whole, &Lines::of(&self.onto.diff(whole)?)?)?;
-        for loss in self.lost_lines(result, &is)? {
-            match errors.iter().position(|error| *error == loss) {
-                Some(index) => drop(errors.swap_remove(index)),
-                None => lost.push(loss),
+        if !whole.diff(result)?.is_empty() {
+            // Counting errs where upstream took a change and also did the opposite nearby.
+            let mut errors = self.lost_lines(whole, &Lines::of(&self.onto.diff(whole)?)?)?;
+            for loss in self.lost_lines(result, &is)? {
+                match errors.iter().position(|error| *error == loss) {
+                    Some(index) => drop(errors.swap_remove(index)),
+                    None => lost.push(loss),
+                }
             }
+        }
+        lost.extend(self.moved_removals(result)?);
+        Ok(lost)
+    }
+
+    /// Lines that the patch removes, and that upstream took to another file with their block.
+    fn moved_removals(&self, result: &Tree) -> Result<Vec<String>> {
+        let removed = self.was.removed.iter();
+        let removed = removed.filter(|(line, _)| is_name(line) && self.was.gain(line) < 0);
+        let mut open: Vec<_> = removed
+            .filter_map(|(line, places)| {
+                let place = places.iter().find(|it| self.upstream.has_left(it))?;
+                Some((line, &place.path, place.blocks.first()?))
+            })
+            .collect();
+        let mut lost = Vec::new();
+        if open.is_empty() {
+            return Ok(lost);
+        }
+        for Change { path, old, new } in self.effect.before.diff(result)? {
+            let (Some(old), Some(new)) = (text(old.as_ref())?, text(new.as_ref())?) else {
+                continue;
+            };
+            let [old, new] = [&old, &new].map(|text| {
+                text.lines()
+                    .map(<[u8]>::trim_ascii)
+                    .collect::<FxHashSet<_>>()
+            });
+            let came = open.extract_if(.., |(line, from, block)| {
+                *followed(from, self.onto, self.renames) != path
+                    && !old.contains(&block[..])
+                    && new.contains(&block[..])
+                    && new.contains(&line[..])
+            });
+            lost.extend(came.map(|(line, ..)| format!("{path}: the removal of `{line}`")));
         }
         Ok(lost)
     }
@@ -87,9 +126,10 @@ impl<'a> Original<'a> {
     fn lost_lines(&self, result: &Tree, is: &Lines) -> Result<Vec<String>> {
         let Self { was, upstream, .. } = self;
         let mut lost = lost_additions(was, is, upstream);
+        lost.extend(edited_removals(was, is, upstream));
         for (line, places) in &was.removed {
-            let undone =
-                was.gain(line) < 0 && is.gain(line) + upstream.gain(line).min(0) > was.gain(line);
+            let undone = was.gain(line) < 0
+                && is.gain(line) + upstream.near.gain(line).min(0) > was.gain(line);
             let file = |place: &Place| result.get(followed(&place.path, self.onto, self.renames));
             if undone && places.iter().any(|place| has_line(file(place), line)) {
                 lost.push(format!("{}: the removal of `{line}`", places[0].path));
@@ -100,7 +140,7 @@ impl<'a> Original<'a> {
                 change,
                 self.file(change, result),
                 was,
-                [is, upstream],
+                [is, &upstream.near],
             )?);
         }
         Ok(lost)
@@ -122,7 +162,7 @@ fn undone_moves(
 ) -> Result<Vec<String>> {
     let is_owed = |line: &[u8]| {
         let line = line.trim_ascii().as_bstr();
-        line.iter().any(u8::is_ascii_alphanumeric)
+        is_name(line)
             && was.changes(line) == [true; 2]
             && others.iter().all(|lines| lines.changes(line) == [false; 2])
     };
@@ -183,16 +223,51 @@ fn file_loss(
     })
 }
 
-/// A line also counts as kept if it was only adapted: a line that is new in the patch has all its
-/// words and signs in order, apart from those that upstream did away with.
-fn lost_additions(was: &Lines, is: &Lines, upstream: &Lines) -> Vec<String> {
+/// Lines that the patch removes or moves, and that are still there as upstream edited them.
+fn edited_removals(was: &Lines, is: &Lines, upstream: &Upstream) -> Vec<String> {
+    let gains = Gains::of(was);
+    let edited = was
+        .removed
+        .iter()
+        .filter(|(line, _)| upstream.near.changes(line.as_bstr())[1]);
+    let outlived = edited.filter_map(|(line, places)| {
+        let is_moved = was.added.contains_key(line);
+        let unwanted: Vec<_> = words(line)
+            .filter(|it| is_moved || gains.get(it) < 0)
+            .collect();
+        let stands = |other: &&BString| {
+            has_words(other, &unwanted)
+                && resembles(line, other)
+                && !was.added.contains_key(*other)
+                && !is.removed.contains_key(*other)
+        };
+        unwanted.iter().find(|word| is_name(word))?;
+        let [added, _] = upstream.around(&places[0], was);
+        let (other, what) = (
+            added.into_iter().find(stands)?,
+            if is_moved { "move" } else { "removal" },
+        );
+        Some(format!(
+            "{}: the {what} of `{line}`, now `{other}`",
+            places[0].path
+        ))
+    });
+    outlived.collect()
+}
+
+/// A line also counts as kept if it was only adapted:
+/// - a line that is new in the patch has all its words in order, but for those that upstream did away with;
+/// - or upstream has put a line with all its words in its place;
+/// - or the patch still adds the words that it added there, however the line was wrapped or changed.
+fn lost_additions(was: &Lines, is: &Lines, upstream: &Upstream) -> Vec<String> {
     let vocabulary = |side: &'_ BTreeMap<BString, Vec<Place>>| {
         side.keys()
             .flat_map(|line| words(line))
             .map(BString::from)
             .collect::<BTreeSet<_>>()
     };
-    let abolished = &vocabulary(&upstream.removed) - &vocabulary(&upstream.added);
+    let abolished = &vocabulary(&upstream.all.removed) - &vocabulary(&upstream.all.added);
+    let [gained, gains] = [was, is].map(Gains::of);
     let surplus = |line: &BString| (is.gain(line) - was.gain(line).max(0)).max(0) as usize;
     let mut fresh: Vec<&BString> = is
         .added
@@ -201,34 +276,39 @@ fn lost_additions(was: &Lines, is: &Lines, upstream: &Lines) -> Vec<String> {
         .collect();
     let mut lost = Vec::new();
     for (line, places) in &was.added {
-        let kept = is.added.get(line).map_or(0, Vec::len) as isize + upstream.gain(line).max(0);
+        let kept =
+            is.added.get(line).map_or(0, Vec::len) as isize + upstream.near.gain(line).max(0);
         let essential: Vec<_> = words(line)
             .filter(|word| !abolished.contains(word.as_bstr()))
             .collect();
         let adapts = |other: &&BString| {
-            let mut others = words(other);
-            essential.len() * 2 > words(line).count()
-                && essential
-                    .iter()
-                    .all(|word| others.any(|other| other == *word))
+            essential.len() * 2 > words(line).count() && has_words(other, &essential)
         };
+        let is_upstream = |place| {
+            let whole: Vec<_> = words(line).collect();
+            let count = |lines: Vec<&BString>| {
+                lines
+                    .into_iter()
+                    .filter(|it| *it != line && has_words(it, &whole))
+                    .count()
+            };
+            let [added, removed] = upstream.around(place, was).map(count);
+            is_name(line) && added > removed && !upstream.near.changes(line.as_bstr())[1]
+        };
+        let mut own = essential.iter().filter(|word| gained.get(word) > 0);
+        let has_its_words =
+            own.clone().next().is_some() && own.all(|word| gains.get(word) >= gained.get(word));
         // A line that was only moved or indented is owed only while the patch still removes it.
         let removals = |lines: &Lines| lines.removed.get(line).map_or(0, Vec::len) as isize;
         let owed = was.gain(line) + removals(is).min(removals(was));
-        for Place { path, .. } in places.iter().take((owed - kept).max(0) as usize) {
+        for place in places.iter().take((owed - kept).max(0) as usize) {
             match fresh.iter().position(adapts) {
                 Some(index) => drop(fresh.swap_remove(index)),
-                None => lost.push(format!("{path}: the line `{line}`")),
+                None if has_its_words || is_upstream(place) => {}
+                None => lost.push(format!("{}: the line `{line}`", place.path)),
             }
         }
     }
     lost.sort();
     lost
-}
-
-/// Identifiers and numbers whole, and every other visible character alone.
-fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let in_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii();
-    line.chunk_by(move |a, b| in_word(a) && in_word(b))
-        .filter(|word| !word[0].is_ascii_whitespace())
 }

@@ -7,6 +7,7 @@ mod record;
 mod replay;
 mod resolution;
 mod state;
+mod words;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -276,7 +277,7 @@ fn advance(
     dry_run: bool,
     retire: Option<&str>,
 ) -> Result<Report> {
-    let old = set.pinned_ground(set.locked_release(&state.release)?)?;
+    let old = set.locked_ground(set.locked_release(&state.release)?, ground)?;
     let mut replay = Replay {
         set,
         state,
@@ -285,7 +286,7 @@ fn advance(
         done: Vec::new(),
         stop: None,
     };
-    replay.run(&old.tree, &ground.tree)?;
+    replay.run(&old, &ground.tree)?;
     let Replay { mut done, stop, .. } = replay;
     let redo = (!dry_run && stop.is_none())
         .then(|| record::changes(set, state, ground, &mut done))

@@ -139,8 +139,19 @@ impl Set {
         )
     }
 
-    /// Builds a release as the lock records it, whatever the manifest and the base's folder hold now.
-    pub fn pinned_ground(&self, locked: &LockedRelease) -> Result<Ground> {
+    /// The tree that a release's patches stood on when it was locked, whatever the manifest and its
+    /// folders hold `now`. After a layer's folder was edited, it may lack files that no patch touches.
+    pub fn locked_ground(&self, locked: &LockedRelease, now: &Ground) -> Result<Tree> {
+        if locked.ground() == now.tree.id()? {
+            return Ok(now.tree.clone());
+        }
+        match self.pinned_ground(locked) {
+            Ok(ground) => Ok(ground.tree),
+            Err(error) => snapshot::cached(&self.context, locked.ground(), &now.tree)?.ok_or(error),
+        }
+    }
+
+    fn pinned_ground(&self, locked: &LockedRelease) -> Result<Ground> {
         let sources: Vec<_> = locked.layers.iter().map(|pin| pin.source.clone()).collect();
         let ground = self.stack(
             &locked.base.source,

@@ -9,7 +9,6 @@ use crate::Result;
 use crate::lock::LockedRelease;
 use crate::manifest::{Patch, Release};
 use crate::selection::{LeftOut, Request, Selection};
-use crate::source::snapshot;
 use crate::tree::Tree;
 
 impl Set {
@@ -43,14 +42,7 @@ impl Set {
         let Some(locked) = locked.or(lock.releases.last()) else {
             return Ok(None);
         };
-        let then = match locked.ground() == ground.tree.id()? {
-            true => Some(ground.tree.clone()),
-            // After a layer's folder was edited, only the cache has the files that patches touch.
-            false => match self.pinned_ground(locked) {
-                Ok(old) => Some(old.tree),
-                Err(_) => snapshot::cached(&self.context, locked.ground(), &ground.tree)?,
-            },
-        };
+        let then = self.locked_ground(locked, ground).ok();
         let is_sibling =
             locked.name != release.name && self.manifest.release(Some(&locked.name)).is_ok();
         Ok(then.map(|then| Past {

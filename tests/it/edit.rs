@@ -2,7 +2,7 @@
 
 use insta::assert_snapshot;
 
-use crate::common::{Sandbox, diff, numbered};
+use crate::common::{Sandbox, diff, line_patch, numbered};
 
 const WORK: &str = ".lfpatch/edit";
 
@@ -538,4 +538,36 @@ fn a_fixup_does_not_go_to_another_commit_of_the_same_subject() {
     commit(&sandbox, "g.c", "line 20", "twenty", &["--fixup=HEAD"]);
     let refusal = sandbox.run(&["export"]).exits(2);
     refusal.says("fixup of `Spell five`, and several commits");
+}
+
+#[test]
+fn a_patch_that_was_left_out_is_merged_in_below_those_that_need_it() {
+    for (key, leaves, takes) in [
+        ("optional = true", "--os=linux", "--with=4"),
+        ("os = \"windows\"", "--os=linux", "--os=windows"),
+        ("", "--without=4", "--os=linux"),
+    ] {
+        let (sandbox, text) = (Sandbox::with_empty_set(), numbered(40));
+        sandbox.add_patch("4", line_patch("f.c", &text, "line 7", "seven"), key);
+        let needs = "optional = true\nrequires = [\"4\"]";
+        sandbox.add_patch("5", diff("new.c", "", "new\n"), needs);
+        sandbox.add_patch("6", line_patch("g.c", &text, "line 7", "seven"), "");
+        sandbox.ok(&["lock"]);
+        sandbox.ok(&["edit", leaves]);
+        commit(&sandbox, "f.c", "line 9", "nine", &["--amend", "--no-edit"]);
+        sandbox.ok(&["edit", takes]);
+        sandbox.ok(&["export"]);
+        sandbox.ok(&["apply", "--with", "4,5", "--os", "windows"]);
+        let both = text.replace("line 7", "seven").replace("line 9", "nine");
+        assert_eq!(sandbox.read("build/tree/f.c"), both);
+    }
+}
+
+#[test]
+fn a_new_patch_spares_only_the_system_that_it_clashes_with() {
+    let sandbox = Sandbox::with_set();
+    set_key(&sandbox, "3", "os = \"windows\"");
+    sandbox.ok(&["edit", "--os", "linux"]);
+    commit(&sandbox, "g.c", "line 31", "other", &["-m", "Clashes"]);
+    sandbox.ok(&["export"]).says("-v1.patch, linux, macos)");
 }

@@ -704,3 +704,79 @@ fn a_release_moves_though_a_later_one_shares_its_variant() {
         assert_eq!(sandbox.read("out/f.c"), with_line(text, "line 5", "five"));
     }
 }
+
+#[test]
+fn the_loss_check_follows_a_line_through_edits_on_both_sides() {
+    let old = "run(ctx *c) {\n rows = n / 4;\n sync(c);\n if (n > 8 && c->slow)\n  launch(c, rows, 128);\n done(c);\n}\n";
+    type Edits<'a> = &'a [(&'a str, &'a str)];
+    let edit = |text: &str, edits: Edits| {
+        let step = |text: String, (old, new): &(&str, &str)| text.replace(old, new);
+        edits.iter().fold(text.to_owned(), step)
+    };
+    let (unsync, flag) = ((" sync(c);\n", ""), ("sync(c)", "sync(c, 0)"));
+    let (four, tile) = (("> 8", "> 4"), ("128", "tile()"));
+    // The patch, upstream, what the resolution makes of upstream's file, and whether that loses.
+    let cases: [(Edits, Edits, Edits, bool); 10] = [
+        (&[unsync], &[flag], &[], true),
+        (&[unsync], &[flag], &[(" sync(c, 0);\n", "")], false),
+        (&[unsync, (" done", " sync(c);\n done")], &[flag], &[], true),
+        (
+            &[("sync", "fence")],
+            &[flag],
+            &[(" if", " fence(c);\n if")],
+            true,
+        ),
+        (&[four], &[("c->", "c.")], &[four], false),
+        (&[("> 8", ">= 4")], &[("c->", "c.")], &[four], true),
+        (
+            &[tile],
+            &[("launch(c,", "launch(c, stream,\n  ")],
+            &[tile],
+            false,
+        ),
+        (&[tile], &[("c, rows,", "c,")], &[tile], false),
+        (&[tile], &[("c, rows,", "c,")], &[], true),
+        (
+            &[(" if", " warm(c);\n if")],
+            &[(" if", " warm(c); // why\n if")],
+            &[],
+            false,
+        ),
+    ];
+    for (patch, upstream, resolution, loses) in cases {
+        let upstream = edit(old, upstream);
+        let sandbox = merging([old, &edit(old, patch), &upstream]);
+        sandbox.run(&["rebase", "--onto", "next"]).exits(3);
+        sandbox.write(&format!("{TREE}/f.c"), edit(&upstream, resolution));
+        sandbox.run(&["rebase", "--continue"]).exits(loses.into());
+    }
+    // Upstream takes the function to another file.
+    let rest = numbered(40);
+    let sandbox = merging([
+        &(rest.clone() + old),
+        &(rest.clone() + &edit(old, &[unsync])),
+        &rest,
+    ]);
+    sandbox.write("next/run.c", old);
+    sandbox.run(&["rebase", "--onto", "next"]).exits(3);
+    sandbox.write(&format!("{TREE}/f.c"), &rest);
+    let refusal = sandbox.run(&["rebase", "--continue"]).exits(1);
+    refusal.says("run.c: the removal of `sync(c);`");
+}
+
+#[test]
+fn a_layer_that_was_edited_in_place_comes_from_the_cache() {
+    let (sandbox, text) = (Sandbox::with_empty_set(), numbered(40));
+    sandbox.edit_manifest("base = {", "layers = [{ path = \"layer\" }]\nbase = {");
+    sandbox.write(
+        "layer/1.patch",
+        line_patch("f.c", &text, "line 20", "twenty"),
+    );
+    sandbox.add_patch("1", line_patch("f.c", &text, "line 5", "five"), "");
+    sandbox.ok(&["lock"]);
+    sandbox.write("layer/2.patch", line_patch("f.c", &text, "line 7", "seven"));
+    sandbox.run(&["lock"]).exits(3);
+    sandbox
+        .ok(&["rebase", "--layer", "--onto", "layer"])
+        .says("merged");
+}

@@ -1,7 +1,8 @@
-//! Optional patches that the work tree does not hold, and whose lines its commits may change.
+//! Patches that the work tree does not hold, such as optional ones, and whose lines its commits may change.
 
 use rustc_hash::FxHashSet;
 
+use super::identify::identify;
 use super::{Entry, Record, settle};
 use crate::git::{Commit, WorkTree};
 use crate::selection::Selection;
@@ -39,13 +40,29 @@ fn misfits<'a>(set: &'a Set, release: &str) -> Result<Vec<(&'a str, Error)>> {
     Ok(found)
 }
 
-/// Whether the selection's patches, which are `entries`, are the work tree's and some optional ones.
-pub fn are_all_it_lacks(record: &Record, selection: &Selection<'_>, entries: &[Entry]) -> bool {
-    let own = record.entries.iter().filter(|entry| !entry.guest);
-    let own: FxHashSet<_> = own.map(|entry| &entry.id).collect();
-    let patches = entries.iter().zip(&selection.patches);
-    let due = patches.filter(|(entry, it)| !it.patch.optional || own.contains(&entry.id));
-    record.holds(due.map(|(entry, _)| entry))
+/// Whether `entries` are the work tree's patches, and some that it left out on purpose.
+pub fn are_all_it_lacks(
+    set: &Set,
+    work: &WorkTree,
+    record: &Record,
+    entries: &[Entry],
+) -> Result<bool> {
+    let then = Selection::unchecked(&set.manifest, &record.request)?;
+    let ids = |is_guest| -> FxHashSet<_> {
+        let held = record.entries.iter().filter(|it| it.guest == is_guest);
+        held.map(|it| &it.id).collect()
+    };
+    let (own, guests) = (ids(false), ids(true));
+    let left_out: FxHashSet<_> = then.left_out.iter().map(|(it, _)| &it.id).collect();
+    let is_due = |it: &&Entry| {
+        own.contains(&it.id) || !(left_out.contains(&it.id) || guests.contains(&it.id))
+    };
+    let asked: FxHashSet<_> = entries.iter().map(|it| &it.id).collect();
+    let commits = work.commits(record.base)?;
+    let mut present = identify(&commits[1..], &record.entries)
+        .into_iter()
+        .flatten();
+    Ok(record.holds(entries.iter().filter(is_due)) && present.all(|it| asked.contains(&it.id)))
 }
 
 /// Puts the commits that the work tree lacks on top of its own, by a merge that the user can
