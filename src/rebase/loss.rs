@@ -75,8 +75,8 @@ impl<'a> Original<'a> {
                     None => lost.push(loss),
                 }
             }
+            lost.extend(self.moved_removals(result)?);
         }
-        lost.extend(self.moved_removals(result)?);
         Ok(lost)
     }
 
