@@ -66,6 +66,7 @@ pub fn import(
                 .hint("remove it, or start the new set in another folder"),
         });
     }
+    series.refuse_strays()?;
     let empty = Set::with_manifest(root, context, empty_manifest(root, options)?)?;
     let ground = empty.ground(&empty.manifest.releases[0], None)?;
     let misfit = || "the series does not fit this base";

@@ -6,7 +6,7 @@ use bstr::{BString, ByteSlice};
 
 use super::hunk::{Hunk, take_line};
 use super::names::{self, Side};
-use super::prose::{foreign_format, is_binary_note, is_boundary};
+use super::prose::{foreign_format, is_binary_note, is_boundary, is_diffstat_total};
 use super::{Action, Payload, Section, header, is_conflict_marker};
 use crate::tree::Mode;
 use crate::{Error, Result};
@@ -34,8 +34,9 @@ pub fn sections(text: &[u8], strip: usize) -> Result<Vec<Section>> {
     let mut sections = Vec::new();
     // Where the lines start that belong to the next section, like `Index:` and `diff -u`.
     let mut lead = None;
+    let mut mail = Mail::default();
     while let Some(line) = parser.peek() {
-        let start = parser.offset();
+        let (start, here) = (parser.offset(), parser);
         let mut section = if line.starts_with(b"diff --git ") {
             parser.git_section()?
         } else if parser.at_file_header() {
@@ -48,12 +49,61 @@ pub fn sections(text: &[u8], strip: usize) -> Result<Vec<Section>> {
                 || (lead.is_some() && (line.starts_with(b"====") || line.starts_with(b"index ")));
             lead = leads.then(|| lead.unwrap_or(start));
             parser.skip_prose()?;
+            mail.prose(line);
             continue;
         };
         section.span = lead.take().unwrap_or(start)..parser.offset();
+        mail.section(here, section.git)?;
         sections.push(section);
     }
+    if sections.is_empty() && (text.contains(&0) || text.starts_with(b"BZh")) {
+        return Err(Error::patch("it is compressed, or is not text").hint("unpack it first"));
+    }
     Ok(sections)
+}
+
+/// Tells when a diff in a mail turns out to be a part of the commit's message. `git am` and quilt
+/// apply such a diff, and the commit does not have it, so neither reading is safe.
+#[derive(Default)]
+struct Mail<'a> {
+    /// False outside a mail, and from the start of another patch in the same file.
+    is_open: bool,
+    has_subject: bool,
+    /// A `---` line has come, which as a rule ends the message.
+    has_rule: bool,
+    /// The first diff, and whether it has git's headers.
+    diff: Option<(Parser<'a>, bool)>,
+    /// A diffstat has followed that diff.
+    is_quote: bool,
+}
+
+impl<'a> Mail<'a> {
+    fn prose(&mut self, line: &[u8]) {
+        if header::starts_mail(line) {
+            *self = Self {
+                is_open: true,
+                ..Self::default()
+            };
+        } else if line.starts_with(b"Subject:") || line.starts_with(b"Description:") {
+            self.is_open &= !(self.has_subject && self.diff.is_some());
+            self.has_subject = true;
+        } else if self.diff.is_some() {
+            self.is_quote |= is_diffstat_total(line);
+        } else {
+            self.has_rule |= line.trim_ascii_end() == b"---";
+        }
+    }
+
+    fn section(&mut self, start: Parser<'a>, git: bool) -> Result<()> {
+        let (first, first_git) = *self.diff.get_or_insert((start, git));
+        // With no diffstat, only git's headers show where the commit's own changes start.
+        if self.is_open && (self.is_quote || (git && !first_git && !self.has_rule)) {
+            return Err(first
+                .error("the commit's message quotes a diff, which is no part of the commit")
+                .hint("indent the quoted lines by a space; if they are meant to apply, move them below the commit's changes"));
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy)]

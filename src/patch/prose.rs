@@ -38,6 +38,13 @@ fn is_command(line: &[u8]) -> bool {
             == 1
 }
 
+/// Like ` 2 files changed, 3 insertions(+)`.
+pub fn is_diffstat_total(line: &[u8]) -> bool {
+    let rest = line.strip_prefix(b" ").unwrap_or_default();
+    let rest = rest.trim_start_with(|character| character.is_ascii_digit());
+    rest.starts_with(b" file changed") || rest.starts_with(b" files changed")
+}
+
 pub fn is_binary_note(line: &[u8]) -> bool {
     line.starts_with(b"Binary files ") && line.trim_ascii_end().ends_with(b" differ")
 }

@@ -1,6 +1,8 @@
 //! Other people's patch series, in the forms that they come in.
 
+mod folder;
 mod name;
+mod packed;
 mod shelf;
 
 use std::path::Path;
@@ -10,7 +12,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use crate::digest::{Sha256, TreeId};
-use crate::manifest::{Manifest, Os, Patch, natural_order};
+use crate::manifest::{Manifest, Os, Patch};
 use crate::patch::PatchText;
 use crate::patch::header::{Header, starts_mail};
 use crate::selection::{Request, Selection, slug};
@@ -39,6 +41,8 @@ pub struct Series {
     /// The trees before and after, if the series states them.
     pub base_tree: Option<TreeId>,
     pub tree: Option<TreeId>,
+    /// Files among numbered patches that may be patches too, and are not among the items.
+    strays: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -85,21 +89,26 @@ impl Series {
     /// Reads the series that `source` names on `shelf`, telling its kind by name and content.
     pub fn read(shelf: &Shelf, source: &Source) -> Result<Self> {
         let entry = source.series.as_deref().unwrap_or_default();
+        if entry.contains('*') {
+            let series = folder::read(shelf, entry)?;
+            return match series.items.is_empty() {
+                true => Err(Error::invalid(format!("no file matches `{entry}`"))),
+                false => Ok(series),
+            };
+        }
         for path in
             std::iter::once(entry.to_owned()).chain(LISTS.iter().map(|list| join(entry, list)))
         {
             if let Some(bytes) = shelf.read(&path)? {
-                return Self::from_file(shelf, source, &path, &bytes)
+                return packed::unpack(&path, bytes)
+                    .and_then(|(path, bytes)| Self::from_file(shelf, source, path, &bytes))
                     .context(|| format!("cannot read the series {path}"));
             }
         }
         for folder in [entry.to_owned(), join(entry, "patches")] {
-            let items = numbered(shelf, &folder)?;
-            if !items.is_empty() {
-                return Ok(Self {
-                    items,
-                    ..Self::default()
-                });
+            let series = folder::read(shelf, &folder)?;
+            if !series.items.is_empty() {
+                return Ok(series);
             }
         }
         Err(Error::invalid(format!(
@@ -157,6 +166,17 @@ impl Series {
         })
     }
 
+    pub fn refuse_strays(&self) -> Result<()> {
+        if self.strays.is_empty() {
+            return Ok(());
+        }
+        Err(Error::invalid(
+            "beside the numbered patches are files that may belong to the series",
+        )
+        .with_detail(crate::disk::excerpt(&self.strays))
+        .hint("list the patches in a file named `series`; to take only some of a layer's files, give it a pattern, as in `series = \"patches/*.patch\"`"))
+    }
+
     /// Identifies the patches, their order and their options.
     pub fn digest(&self) -> Sha256 {
         let line = |item: &Item| {
@@ -197,8 +217,9 @@ fn list(shelf: &Shelf, folder: &str, text: &str) -> Result<Vec<Item>> {
             .split_whitespace()
             .take_while(|word| !word.starts_with('#'));
         let Some(file) = words.next() else { continue };
-        let bytes = shelf
+        let (file, bytes) = shelf
             .require(&join(folder, file))
+            .and_then(|bytes| packed::unpack(file, bytes))
             .context(|| format!("line {number}"))?;
         let mut item = Item::new(file.into(), bytes, Some(1));
         while let Some(option) = words.next() {
@@ -227,29 +248,6 @@ fn list(shelf: &Shelf, folder: &str, text: &str) -> Result<Vec<Item>> {
     Ok(items)
 }
 
-fn numbered(shelf: &Shelf, folder: &str) -> Result<Vec<Item>> {
-    let mut names = shelf.names(folder)?;
-    names.retain(|name| {
-        is_patch_name(name) && !name.starts_with('.') && !name.ends_with("0000-cover-letter.patch")
-    });
-    names.sort_by(|a, b| natural_order(a, b));
-    if let Some(name) = names.iter().find(|name| {
-        names.len() > 1 && !name.contains(|character: char| character.is_ascii_digit())
-    }) {
-        return Err(Error::invalid(format!(
-            "{name} has no number, so its place in the order is unknown"
-        ))
-        .hint("list the patches in a file named `series`"));
-    }
-    names
-        .into_iter()
-        .map(|name| {
-            let bytes = shelf.require(&join(folder, &name))?;
-            Ok(Item::new(name, bytes, None))
-        })
-        .collect()
-}
-
 fn mailbox(bytes: &[u8]) -> Vec<Item> {
     let mut mails: Vec<Vec<u8>> = Vec::new();
     for line in bytes.lines_with_terminator() {
@@ -258,23 +256,36 @@ fn mailbox(bytes: &[u8]) -> Vec<Item> {
             _ => mails.push(line.into()),
         }
     }
-    // The cover letter of a series is mail 0 of N.
-    let is_cover = |line: &[u8]| {
-        line.starts_with(b"Subject:")
-            && [" 0/", " 00/", " 000/"]
-                .iter()
-                .any(|mark| line.contains_str(mark))
-    };
-    mails.retain(|mail| {
-        mail.contains_str("\n+++ ")
-            || mail.contains_str("\ndiff --git ")
-            || !mail.lines().any(is_cover)
-    });
+    mails.retain(|mail| !is_cover_letter(mail));
     let item = |(number, mail): (usize, Vec<u8>)| {
         let subject = Header::parse(&mail).subject.unwrap_or_default();
         Item::new(format!("{number:04}-{}.patch", slug(&subject)), mail, None)
     };
     (1..).zip(mails).map(item).collect()
+}
+
+/// Mail 0 of N, unless it has a change of its own. One after git's list of the series' commits or
+/// its `Interdiff` line only compares two versions of the series.
+fn is_cover_letter(mail: &[u8]) -> bool {
+    let is_zero = |line: &[u8]| {
+        let tag = line.split_str("]").next().unwrap_or_default();
+        let mut marks = [" 0/", " 00/", " 000/"].iter();
+        line.starts_with(b"Subject:") && marks.any(|mark| tag.contains_str(mark))
+    };
+    let opens_summary = |line: &[u8]| {
+        let name = line.strip_suffix(b"):").unwrap_or_default();
+        let name = name.trim_end_with(|character| character.is_ascii_digit());
+        line.starts_with(b"Interdiff") || name.ends_with(b" (")
+    };
+    let mut lines = mail.lines();
+    mail.lines().any(is_zero)
+        && lines
+            .find(|line| opens_summary(line) || opens_diff(line))
+            .is_none_or(opens_summary)
+}
+
+fn opens_diff(line: &[u8]) -> bool {
+    line.starts_with(b"+++ ") || line.starts_with(b"diff --git ")
 }
 
 /// What llama-cpp-rdna-boosts publishes with each release.
@@ -305,6 +316,7 @@ fn release_json(shelf: &Shelf, folder: &str, bytes: &[u8]) -> Result<Series> {
         items,
         base_tree: Some(published.base_tree),
         tree: Some(published.tree),
+        ..Series::default()
     })
 }
 

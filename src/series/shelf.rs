@@ -1,8 +1,9 @@
 //! Reads a series' files alike from a folder, an archive or a commit.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
+use walkdir::WalkDir;
 
 use crate::tree::Tree;
 use crate::{Error, Result, files};
@@ -34,6 +35,28 @@ impl Shelf {
     pub(super) fn require(&self, path: &str) -> Result<Vec<u8>> {
         self.read(path)?
             .ok_or_else(|| Error::invalid(format!("{path} is listed, and does not exist")))
+    }
+
+    /// The paths of all files under `folder`; none if that is a file.
+    pub(super) fn files_under(&self, folder: &str) -> Vec<String> {
+        let inner: Vec<_> = match self {
+            Self::Disk(root) => {
+                let top = root.join(folder);
+                let entries = WalkDir::new(&top).min_depth(1).sort_by_file_name();
+                let files = entries.into_iter().flatten();
+                let files = files.filter(|entry| !entry.file_type().is_dir());
+                let inner = |path: &Path| Some(path.strip_prefix(&top).ok()?.display().to_string());
+                files.filter_map(|entry| inner(entry.path())).collect()
+            }
+            Self::Tree(tree) => {
+                let files = tree
+                    .folder(resolve(folder))
+                    .into_iter()
+                    .flat_map(Tree::files);
+                files.map(|(path, _)| path.to_string()).collect()
+            }
+        };
+        inner.iter().map(|path| super::join(folder, path)).collect()
     }
 
     pub(super) fn names(&self, folder: &str) -> Result<Vec<String>> {

@@ -109,6 +109,12 @@ impl Set {
                     )
                 }
             };
+            // A commit or an archive that is locked was judged then.
+            if pin
+                .is_none_or(|pin| pin.source != *source || (pin.commit, pin.sha256) == (None, None))
+            {
+                series.refuse_strays()?;
+            }
             let step = |item: &crate::series::Item| {
                 Step::new(
                     format!("{} of layer {number}", item.file),

@@ -44,7 +44,7 @@ pub struct Source {
     /// With `archive` or `git`: the folder in it that is the root.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub subdir: Option<String>,
-    /// For a layer: the file or folder in it that orders its patches. The default is to look for one.
+    /// For a layer: the file or folder in it that orders its patches, or a pattern for their names. The default is to look for one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub series: Option<String>,
     /// For a layer that is an lfpatch set: which of its releases. The default is its last.

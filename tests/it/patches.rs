@@ -254,6 +254,26 @@ fn other_formats_are_refused_by_name() {
 }
 
 #[test]
+fn only_a_diff_in_a_mails_message_is_refused() {
+    let base = [("f", "a\n"), ("g", "a\n")];
+    let plain = "--- a/f\n+++ b/f\n@@ -1 +1 @@\n-a\n+b\n";
+    let (f, g) = (diff("f", "a\n", "b\n"), diff("g", "a\n", "b\n"));
+    let mail = "From 01 Mon Sep 17 00:00:00 2001\nSubject: One\n\n";
+    let stat = "---\n g | 2 +-\n 1 file changed\n\n";
+    for quote in [plain.into(), f.clone(), format!("---\n{f}")] {
+        refuses(&base, format!("{mail}{quote}{stat}{g}"), "quotes a diff");
+    }
+    for patch in [
+        format!("{mail}{stat}{plain}{g}"),
+        format!("{mail}{f}{mail}{stat}{g}"),
+        format!("{mail}{f}Subject: Two\n{stat}{g}"),
+        format!("{plain}{stat}{g}"),
+    ] {
+        gives(&base, &patch, &[("f", "b\n"), ("g", "b\n")]);
+    }
+}
+
+#[test]
 fn no_path_leaves_the_tree() {
     for (path, cause) in [
         ("a/../../x", "leaves the tree"),

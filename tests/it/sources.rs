@@ -382,6 +382,77 @@ fn import_and_layers_read_every_kind_of_series() {
 }
 
 #[test]
+fn compressed_patches_are_unpacked_or_refused() {
+    for series in ["in", "in/list"] {
+        let sandbox = upstream();
+        let [_, second] = two_patches(&sandbox, "1.patch", "2.patch");
+        let mut packer = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+        packer.write_all(second.as_bytes()).unwrap();
+        let import = ["import", series, "--base", "up", "--as-quilt"];
+        sandbox.write("in/list", "1.patch\n2.patch\n");
+        sandbox.write("in/2.patch", packer.finish().unwrap());
+        sandbox.run(&import).exits(3).says("it is compressed");
+        let rename = |old, new| {
+            let path = |name| sandbox.path("in").join(name);
+            fs_err::rename(path(old), path(new)).unwrap();
+            sandbox.replace("in/list", old, new);
+        };
+        rename("2.patch", "2.patch.bz2");
+        sandbox.run(&import).exits(2).says("not by gzip or xz");
+        rename("2.patch.bz2", "2.patch.gz");
+        sandbox.ok(&import);
+        assert_eq!(sandbox.read("patches/2.patch"), second);
+    }
+}
+
+#[test]
+fn a_patch_beside_the_numbered_ones_is_not_passed_over() {
+    for stray in ["2.txt", "more/2.patch"] {
+        let sandbox = upstream();
+        let [first, _] = two_patches(&sandbox, "1.patch", stray);
+        for harmless in ["1.patch.orig", "README"] {
+            sandbox.write(&format!("in/{harmless}"), &first);
+        }
+        sandbox.commit("in", "one");
+        for command in [&["import", "in"][..], &["init", "--layer", "in#main"]] {
+            let output = sandbox.run(&[command, &["--base", "up"]].concat());
+            output.exits(2).says(&format!("series\n  {stray}\nhint"));
+        }
+        sandbox.ok(&["init", "--base", "up"]);
+        let layer = "layers = [{ path = 'in', series = '*.patch' }]\nbase =";
+        sandbox.edit_manifest("base =", layer);
+        sandbox.ok(&["lock"]);
+        sandbox.ok(&["apply"]);
+        assert!(sandbox.read("build/tree/f.c").contains("five\nline 6"));
+    }
+}
+
+#[test]
+fn a_diff_in_a_cover_letter_or_a_message_is_not_applied() {
+    let sandbox = upstream();
+    sandbox.commit("up", "one");
+    sandbox.git("up", &["tag", "v1"]);
+    sandbox.write("up/sub/g.c", "h\n");
+    sandbox.commit(
+        "up",
+        "Two\n\nNot:\n\n--- /dev/null\n+++ b/x\n@@ -0,0 +1 @@\n+x\n",
+    );
+    let import = |options: &[&str]| {
+        let command = [&["format-patch", "--stdout", "v1"], options].concat();
+        sandbox.write("mbox", sandbox.git("up", &command));
+        sandbox.run(&["import", "mbox", "--base", "up#v1"])
+    };
+    for option in ["--stat", "--no-stat"] {
+        import(&[option]).exits(3).says("quotes a diff");
+    }
+    sandbox.git("up", &["commit", "-q", "--amend", "-m", "Two"]);
+    import(&["--cover-letter", "--interdiff=v1"])
+        .exits(0)
+        .says("with 1 patch");
+    assert_eq!(applied_tree(&sandbox), sandbox.git_tree_id("up"));
+}
+
+#[test]
 fn import_reads_names_and_headers() {
     let sandbox = upstream();
     two_patches(
