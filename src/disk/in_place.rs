@@ -16,7 +16,7 @@ use super::journal::{Journal, Touch};
 use super::originals::{Found, backup, read, read_backup};
 use super::spelling::refuse_clashes;
 use super::state::State;
-use super::{Written, sys, would_overwrite};
+use super::{Written, foreign, sys};
 use crate::digest::TreeId;
 use crate::progress::Progress;
 use crate::tree::path::{self, parents};
@@ -131,7 +131,10 @@ impl<'a> InPlace<'a> {
             .flat_map(|prepared| prepared.files)
             .collect();
         self.refuse_obstacles(&files)?;
-        self.commit(&files)
+        let (state, found) = (&self.state.path, files.iter());
+        let found = found.map(|(touch, found)| (*touch, found.id));
+        self.journal
+            .record(state, self.base, found, || self.commit(&files))
     }
 
     fn prepare<'t>(
@@ -187,33 +190,12 @@ impl<'a> InPlace<'a> {
     }
 
     fn refuse_foreign(&self, prepared: &[Prepared<'_>]) -> Result<()> {
-        let describe = |(touch, found): &(&Touch, Found)| {
-            let why = match (found.id, touch.before) {
-                (id, before)
-                    if id == before || id == touch.after || self.journal.wrote(&touch.path, id) =>
-                {
-                    return None;
-                }
-                (None, _) => "is missing".into(),
-                (Some(_), None) => "is not in the base".into(),
-                (Some(found), Some(base)) if found.blob == base.blob => format!(
-                    "has mode {}, and in the base {}",
-                    found.mode.octal(),
-                    base.mode.octal()
-                ),
-                (Some(found), Some(base)) => format!(
-                    "is blob {}, and in the base {}",
-                    found.blob.short(),
-                    base.blob.short()
-                ),
-            };
-            Some(format!("{} {why}", touch.path))
-        };
-        match &prepared.iter().flat_map(|prepared| &prepared.files).filter_map(describe).collect::<Vec<_>>()[..] {
-            [] => Ok(()),
-            foreign => Err(would_overwrite(&self.state.folder, "holds files that are neither the locked base's nor lfpatch's", foreign)
-                .hint("check out the locked base there, or move the pin with `lfpatch rebase`; --force overwrites these files")),
-        }
+        let files = prepared.iter().flat_map(|prepared| &prepared.files);
+        let foreign = files.filter(|(touch, found)| {
+            ![touch.before, touch.after].contains(&found.id)
+                && !self.journal.wrote_over(touch, found.id)
+        });
+        foreign::refuse(&self.state.folder, &self.journal, foreign)
     }
 
     /// A file can be written only if all that is in its way is due to be removed.
@@ -261,13 +243,6 @@ impl<'a> InPlace<'a> {
             .filter(|(touch, found)| found.id != touch.after);
         let (arrivals, removals): (Vec<_>, Vec<_>) =
             changes.partition(|(touch, _)| touch.after.is_some());
-        if !(arrivals.is_empty() && removals.is_empty()) {
-            self.journal.save(
-                &self.state.path,
-                self.base,
-                files.iter().map(|(touch, found)| (*touch, found.id)),
-            )?;
-        }
         removals
             .iter()
             .try_for_each(|(touch, found)| self.remove(touch, *found))?;

@@ -10,7 +10,7 @@ use crate::digest::TreeId;
 use crate::tree::{File, FileId, Mode, id_of, path};
 use crate::{Error, Result, files};
 
-const JOURNAL: &str = "journal";
+pub const JOURNAL: &str = "journal";
 
 /// A path that patches touch, with its file in the base and in the result.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -116,6 +116,8 @@ impl std::str::FromStr for Touch {
 pub struct Journal {
     pub base: Option<TreeId>,
     pub touches: BTreeMap<BString, Vec<Touch>>,
+    /// The file as it was read.
+    text: String,
 }
 
 impl Journal {
@@ -135,34 +137,51 @@ impl Journal {
                 .or_default()
                 .push(touch);
         }
-        Ok(journal)
+        Ok(Self { text, ..journal })
     }
 
-    /// Records the versions that are about to be written, and those of ours that were `found`.
-    pub fn save<'a>(
+    /// Runs `write`, which takes `files` from what was found to their results. Until it is done,
+    /// the journal also has the versions of ours that were found; afterwards only the results.
+    pub fn record<'a, T>(
         &self,
         state: &Path,
         base: TreeId,
         files: impl Iterator<Item = (&'a Touch, Option<FileId>)>,
-    ) -> Result<()> {
-        let mut text = format!("{base}\n");
-        for (touch, found) in files {
-            let earlier = (found != touch.after && self.wrote(&touch.path, found))
-                .then(|| Touch::by_id(touch.path.clone(), touch.before, found));
-            for version in earlier
-                .iter()
-                .chain([touch])
-                .filter(|version| version.before != version.after)
-            {
+        write: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let (mut results, mut earlier) = (format!("{base}\n"), String::new());
+        let add = |text: &mut String, version: &Touch| {
+            if version.before != version.after {
                 writeln!(text, "{version}").expect("a string takes any text");
             }
+        };
+        for (touch, found) in files {
+            add(&mut results, touch);
+            if found != touch.after && self.wrote_over(touch, found) {
+                let version = Touch::by_id(touch.path.clone(), touch.before, found);
+                add(&mut earlier, &version);
+            }
         }
-        files::replace(&state.join(JOURNAL), text.as_bytes())
+        let save = |text: &str| files::replace(&state.join(JOURNAL), text.as_bytes());
+        if !earlier.is_empty() {
+            save(&[&*results, &earlier].concat())?;
+            return write().and_then(|written| save(&results).map(|()| written));
+        }
+        if results != self.text {
+            save(&results)?;
+        }
+        write()
     }
 
-    pub fn wrote(&self, path: &BString, found: Option<FileId>) -> bool {
-        self.touches
-            .get(path)
-            .is_some_and(|versions| versions.iter().any(|touch| touch.after == found))
+    /// The records of our having written `found` at `path`, on whatever base.
+    pub fn wrote(&self, path: &BString, found: Option<FileId>) -> impl Iterator<Item = &Touch> {
+        let versions = self.touches.get(path).into_iter().flatten();
+        versions.filter(move |version| version.after == found)
+    }
+
+    /// Whether we wrote `found` over the very file that `touch` starts from.
+    pub fn wrote_over(&self, touch: &Touch, found: Option<FileId>) -> bool {
+        self.wrote(&touch.path, found)
+            .any(|version| version.before == touch.before)
     }
 }

@@ -3,6 +3,7 @@
 //! Every file is written in full somewhere else and then moved into place, so none is ever torn.
 //! What is about to be moved is recorded first, so the next run can complete a killed one.
 
+mod foreign;
 mod in_place;
 mod index;
 mod journal;

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::journal::Journal;
+use super::journal::{JOURNAL, Journal};
 use super::scan::read_link;
 use super::state::state_folder;
-use super::{Stat, sys};
+use super::{Stat, excerpt, sys};
 use crate::digest::ObjectId;
+use crate::git::{Upstream, holds_change};
 use crate::tree::{File, FileId, Mode, Tree, id_of};
 use crate::{Error, Result, files};
 
@@ -25,22 +26,69 @@ pub fn read_backup(state: &Path, path: &[u8], wanted: FileId) -> Result<Option<F
         }))
 }
 
-/// Takes lfpatch's own in-place changes back out of `tree`, a scan of `folder`.
-/// Returns how many files that concerned.
-pub fn undo_in_place(folder: &Path, tree: &mut Tree) -> Result<usize> {
+/// What [`undo_in_place`] did, and could not do.
+#[derive(Default)]
+pub struct Undone {
+    pub files: usize,
+    /// Why the tree may still hold patches.
+    pub doubt: Option<Error>,
+}
+
+/// Takes lfpatch's own in-place changes back out of `tree`, a scan of `folder`. What a checkout
+/// has since got from upstream stays, even if it equals those changes.
+pub fn undo_in_place(folder: &Path, tree: &mut Tree) -> Result<Undone> {
     let state = state_folder(folder);
-    let (journal, mut originals) = (Journal::load(&state)?, Vec::new());
+    let journal = Journal::load(&state)?;
+    if journal.touches.is_empty() {
+        return Ok(Undone::default());
+    }
+    let (upstream, mut originals, mut unknown) = (Upstream::of(folder), Vec::new(), Vec::new());
     for (path, versions) in &journal.touches {
-        let (found, before) = (id_of(tree.get(path))?, versions[0].before);
-        if found != before && journal.wrote(path, found) {
-            let original = before.map(|id| read_backup(&state, path, id)).transpose()?;
-            if original.as_ref().is_none_or(Option::is_some) {
-                originals.push((path, original.flatten()));
+        let (file, before) = (tree.get(path), versions[0].before);
+        let found = id_of(file)?;
+        let is_ours = journal.wrote(path, found).next().is_some();
+        if found == before || (found.is_none() && !is_ours) {
+            continue;
+        }
+        // The outer `None` of these two is "not known", and the inner one "no such file".
+        let theirs = upstream.as_ref().and_then(|it| it.file(path, before));
+        let kept = match before {
+            Some(id) => read_backup(&state, path, id)?.map(Some),
+            None => Some(None),
+        };
+        let theirs_id = theirs.as_ref().map(|it| id_of(it.as_ref())).transpose()?;
+        let original = match (kept, theirs) {
+            _ if theirs_id == Some(found) => continue,
+            _ if !is_ours => None,
+            (Some(kept), Some(theirs)) if holds_change([kept.as_ref(), theirs.as_ref()], file)? => {
+                Some(theirs)
             }
+            (kept, theirs) => kept.or(theirs.filter(|_| theirs_id == Some(before))),
+        };
+        match original {
+            Some(original) => originals.push((path, original)),
+            None => unknown.push(path.to_string()),
         }
     }
-    let count = originals.len();
-    tree.update(originals).map(|()| count)
+    let files = originals.len();
+    tree.update(originals)?;
+    let doubt = (!unknown.is_empty()).then(|| doubt(folder, &state, &unknown));
+    Ok(Undone { files, doubt })
+}
+
+fn doubt(folder: &Path, state: &Path, paths: &[String]) -> Error {
+    let folder = folder.display();
+    Error::invalid(format!(
+        "{folder} was patched in place, and in these files the patches can no longer be told from the base"
+    ))
+    .with_detail(excerpt(paths))
+    .hint(format!(
+        "take the patches out first: `git stash` does so in a checkout; elsewhere, save your edits and run `lfpatch apply --in-place {folder} --force`, and then with --unpatched"
+    ))
+    .hint(format!(
+        "if no file there holds the patches any more, delete {}",
+        state.join(JOURNAL).display()
+    ))
 }
 
 /// What stands at a path.

@@ -1,7 +1,10 @@
 //! What changed in a set between two revisions.
 
+use crate::git::holds_change;
 use crate::manifest::{Manifest, Patch, Variant};
+use crate::selection::Selection;
 use crate::set::Set;
+use crate::tree::Tree;
 use crate::{Error, Result};
 
 /// A draft changelog entry for `OLD..NEW`, or from `OLD` to the files as they are.
@@ -166,6 +169,12 @@ fn patch_changes(old: &Set, new: &Set) -> Result<Vec<String>> {
                 scopes(&then)
             ));
         }
+        if patch.optional != then.optional {
+            lines.push(match patch.optional {
+                true => format!("{label} is now optional: it needs `--with {}`", patch.id),
+                false => format!("{label} is now applied by default"),
+            });
+        }
         let retired = patch.retired.iter().skip(then.retired.len());
         lines.extend(retired.map(|retired| {
             format!(
@@ -179,6 +188,37 @@ fn patch_changes(old: &Set, new: &Set) -> Result<Vec<String>> {
         .patches
         .iter()
         .filter(|patch| find(new, &patch.id).is_none());
-    lines.extend(removed.map(|patch| format!("Removed {}", patch.label())));
+    // Only a remark, so a base that can no longer be had is no error.
+    lines.extend(removed.map(|patch| match is_absorbed(patch, old, new) {
+        Ok(true) => format!("Removed {}: upstream has it", patch.label()),
+        _ => format!("Removed {}", patch.label()),
+    }));
     Ok(lines)
+}
+
+/// Whether the default release of `new` has, before any patch, all that `patch` did in `old`.
+fn is_absorbed(patch: &Patch, old: &Set, new: &Set) -> Result<bool> {
+    let [then, now] = [old, new].map(|set| set.locked_release(&set.manifest.release(None)?.name));
+    let (then, now) = (then?, now?);
+    let selections = Selection::covering(&old.manifest, &then.name)?;
+    let series = selections.iter().find_map(|(selection, _)| {
+        let mut patches = selection.patches.iter();
+        Some(&selection.patches[..=patches.position(|it| it.patch.id == patch.id)?])
+    });
+    let Some(series) = series.filter(|_| then.ground() != now.ground()) else {
+        return Ok(false);
+    };
+    let (mut before, mut after) = (Tree::default(), old.pinned_ground(then)?.tree);
+    for step in old.steps(series)? {
+        before = after.clone();
+        step.apply(&mut after)?;
+    }
+    let upstream = new.pinned_ground(now)?.tree;
+    for change in before.diff(&after)? {
+        let sides = [before.get(&change.path), after.get(&change.path)];
+        if !holds_change(sides, upstream.get(&change.path))? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

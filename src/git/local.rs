@@ -4,13 +4,13 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use bstr::{BString, ByteSlice};
-use git2::Repository;
+use git2::{Repository, RepositoryState};
 use rustc_hash::FxHashSet;
 
 use super::{Reader, init, open_or_create_bare, to_oid};
 use crate::digest::TreeId;
 use crate::files::Guard;
-use crate::tree::{Tree, path};
+use crate::tree::{File, FileId, Tree, path};
 use crate::{Context, Result, ResultExt};
 
 /// A folder, seen from the repository around it.
@@ -71,12 +71,97 @@ impl Enclosing {
             .map(|commit| commit.id().to_string())
     }
 
+    /// The sides of the merge, rebase or cherry-pick that git is in, and of the merges since `rev`.
+    /// With no `rev`, only the last commit is looked at.
+    pub fn merged_sides(&self, rev: Option<&str>) -> Vec<Side> {
+        let repository = &self.repository;
+        let commit = |rev: &str| repository.revparse_single(rev).ok()?.peel_to_commit().ok();
+        let mut sides = Vec::new();
+        let mut add = |ancestor: Option<git2::Oid>, both: [git2::Oid; 2]| {
+            let ancestor = ancestor.or_else(|| repository.merge_base(both[0], both[1]).ok());
+            sides.extend(both.into_iter().filter_map(|commit| {
+                Some(Side {
+                    ancestor: ancestor?.to_string(),
+                    commit: commit.to_string(),
+                })
+            }));
+        };
+        // Git may leave `REBASE_HEAD` behind.
+        let is_busy = repository.state() != RepositoryState::Clean;
+        if let Some(head) = commit("HEAD").filter(|_| is_busy) {
+            for name in ["MERGE_HEAD", "REBASE_HEAD", "CHERRY_PICK_HEAD"] {
+                if let Some(other) = commit(name) {
+                    let picked = other.parent_id(0).ok().filter(|_| name != "MERGE_HEAD");
+                    add(picked, [head.id(), other.id()]);
+                }
+            }
+        }
+        let since = || {
+            let Some(rev) = rev else {
+                return Some(vec![commit("HEAD")?]);
+            };
+            let mut walk = repository.revwalk().ok()?;
+            walk.push_head().ok()?;
+            walk.hide(commit(rev)?.id()).ok()?;
+            walk.map(|id| repository.find_commit(id.ok()?).ok())
+                .collect()
+        };
+        for merge in since().into_iter().flatten() {
+            if let [first, others @ ..] = &merge.parent_ids().collect::<Vec<_>>()[..] {
+                others.iter().for_each(|other| add(None, [*first, *other]));
+            }
+        }
+        sides
+    }
+
     /// The tree with this id, if any commit ever held it.
     pub fn find_tree(&self, id: TreeId) -> Result<Option<Tree>> {
         let found = self.repository.find_tree(to_oid(id)).is_ok();
         found
             .then(|| Reader::new(&self.repository)?.tree(to_oid(id)))
             .transpose()
+    }
+}
+
+/// One of two commits that were brought together, and where its own changes start.
+pub struct Side {
+    pub ancestor: String,
+    pub commit: String,
+}
+
+/// A folder of a checkout, without the commits that were made there.
+pub struct Upstream {
+    repository: Repository,
+    tree: Tree,
+}
+
+impl Upstream {
+    /// Goes by the last commit that the checkout shares with its remote branches. `None` if there
+    /// is none, or it lacks the folder, or the repository cannot be read.
+    pub fn of(folder: &Path) -> Option<Self> {
+        let Enclosing { repository, prefix } = Enclosing::find(folder).ok()??;
+        let id = |reference: git2::Reference<'_>| reference.peel_to_commit().map(|it| it.id()).ok();
+        let head = id(repository.head().ok()?)?;
+        let remotes = repository.references_glob("refs/remotes/*").ok()?;
+        let tips = remotes.filter_map(|reference| id(reference.ok()?));
+        let tips: Vec<_> = std::iter::once(head).chain(tips).collect();
+        // A shallow clone of a tag has no remote branch.
+        let shared =
+            (repository.merge_base_many(&tips).ok()).or(repository.is_shallow().then_some(head))?;
+        let top = repository.find_commit(shared).ok()?.tree_id();
+        let mut tree = Reader::new(&repository).ok()?.tree(top).ok()?;
+        if !prefix.is_empty() {
+            tree = tree.folder(&prefix)?.clone();
+        }
+        Some(Self { repository, tree })
+    }
+
+    /// Its file at `path`, or that it has none. That says nothing of a `former` file which git
+    /// never had, and then the answer is `None`.
+    pub fn file(&self, path: &[u8], former: Option<FileId>) -> Option<Option<File>> {
+        let file = self.tree.get(path).cloned();
+        let is_known = |id: FileId| self.repository.find_blob(to_oid(id.blob)).is_ok();
+        (file.is_some() || former.is_none_or(is_known)).then_some(file)
     }
 }
 

@@ -14,9 +14,9 @@ use bstr::ByteSlice;
 use git2::{ConfigLevel, Odb, Oid, Repository};
 
 use crate::digest::{Digest, ObjectId};
-use crate::tree::{Blob, File, Mode, Node, Store, Tree, path};
+use crate::tree::{Blob, File, Mode, Node, Store, Tree, id_of, path};
 use crate::{Error, Result};
-pub use local::{Enclosing, Tracked, tags_at_head};
+pub use local::{Enclosing, Side, Tracked, Upstream, tags_at_head};
 pub use mirror::Mirror;
 pub use moving::Move;
 pub use work_tree::{Author, Commit, WorkTree};
@@ -140,6 +140,20 @@ pub fn merge_text(
     options.patience(true);
     let merged = git2::merge_file(&ancestor, &ours, &theirs, Some(&mut options))?;
     Ok((merged.content().to_vec(), merged.is_automergeable()))
+}
+
+/// Whether `file` has all of the change from `old` to `new`, so that a merge would add nothing.
+pub fn holds_change([old, new]: [Option<&File>; 2], file: Option<&File>) -> Result<bool> {
+    if [id_of(old)?, id_of(file)?].contains(&id_of(new)?) {
+        return Ok(true);
+    }
+    let (Some(old), Some(new), Some(file)) = (old, new, file) else {
+        return Ok(false);
+    };
+    let bytes = file.blob.bytes()?;
+    let texts = [&*old.blob.bytes()?, &*bytes, &*new.blob.bytes()?];
+    let (merged, is_clean) = merge_text(texts, Some(["", ""]))?;
+    Ok(is_clean && merged == *bytes && [old.mode, file.mode].contains(&new.mode))
 }
 
 /// Opens the bare repository at `path`, creating it if need be. The caller holds a lock on it.

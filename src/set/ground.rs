@@ -90,6 +90,7 @@ impl Set {
             tree,
             commit: pin.commit,
             sha256: pin.sha256,
+            doubt: None,
         })
     }
 
@@ -157,7 +158,8 @@ impl Set {
         }
     }
 
-    fn pinned_ground(&self, locked: &LockedRelease) -> Result<Ground> {
+    /// Builds a release as the lock records it, whatever the manifest and the base's folder hold now.
+    pub fn pinned_ground(&self, locked: &LockedRelease) -> Result<Ground> {
         let sources: Vec<_> = locked.layers.iter().map(|pin| pin.source.clone()).collect();
         let ground = self.stack(
             &locked.base.source,
@@ -195,6 +197,12 @@ impl Set {
             tree: base.tree.id()?,
             source: source.clone(),
         };
+        if let Some(doubt) = base.doubt {
+            let mut locked = self.lock_if_any()?.into_iter().flat_map(|it| &it.releases);
+            if locked.all(|locked| locked.base.tree != pin.tree) {
+                return Err(doubt);
+            }
+        }
         let mut ground = Ground {
             tree: base.tree.clone(),
             base: base.tree,

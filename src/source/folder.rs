@@ -5,13 +5,13 @@ use std::path::Path;
 use bstr::ByteSlice;
 use globset::{GlobBuilder, GlobSet};
 
-use super::Source;
+use super::{Fetched, Source};
 use crate::disk::{Filter, Index};
 use crate::git::Tracked;
 use crate::tree::Tree;
 use crate::{Context, Result, ResultExt, disk};
 
-pub fn read(context: &Context, root: &Path, source: &Source) -> Result<Tree> {
+pub fn read(context: &Context, root: &Path, source: &Source) -> Result<Fetched> {
     read_by(context, root, source, |folder, takes| {
         disk::scan_cached(context, folder, takes)
     })
@@ -29,6 +29,7 @@ pub fn read_part(
             Ok((is_folder || needed(path)) && takes(path, is_folder)?)
         })
     })
+    .map(|fetched| fetched.tree)
 }
 
 fn read_by(
@@ -36,7 +37,7 @@ fn read_by(
     root: &Path,
     source: &Source,
     scan: impl FnOnce(&Path, Filter<'_>) -> Result<Tree>,
-) -> Result<Tree> {
+) -> Result<Fetched> {
     let path = source.path.as_deref().unwrap_or_default();
     let folder =
         fs_err::canonicalize(root.join(path)).context(|| format!("cannot read the base {path}"))?;
@@ -55,54 +56,58 @@ fn read_by(
         // A clone would not have them.
         tree = tree.only(&|_| true);
     }
-    if disk::undo_in_place(&folder, &mut tree)? > 0 {
+    let undone = disk::undo_in_place(&folder, &mut tree)?;
+    if undone.files > 0 && undone.doubt.is_none() {
         context.progress.note(&format!(
             "{path} was patched in place; the base is what it held before"
         ));
     }
-    Ok(tree)
+    Ok(Fetched {
+        tree,
+        doubt: undone.doubt,
+        ..Fetched::default()
+    })
 }
 
-/// As in `.gitignore`: a glob with no slash matches at any depth, and one that ends in a slash
-/// only folders.
-struct Exclusions {
-    any: GlobSet,
-    folders: GlobSet,
+/// As in `.gitignore`: a glob with no slash matches at any depth, one that ends in a slash only
+/// folders, and one that starts with `!` takes back what those before it leave out.
+struct Exclusions<'a> {
+    patterns: &'a [String],
+    globs: GlobSet,
 }
 
-impl Exclusions {
-    fn new(patterns: &[String]) -> Result<Self> {
-        let compile = |for_folders: bool| {
-            let mut set = GlobSet::builder();
-            for pattern in patterns
-                .iter()
-                .filter(|pattern| pattern.ends_with('/') == for_folders)
-            {
-                let glob = pattern.trim_end_matches('/');
-                let glob = if glob.contains('/') {
-                    glob.trim_start_matches("./")
-                        .trim_start_matches('/')
-                        .to_owned()
-                } else {
-                    format!("**/{glob}")
-                };
-                set.add(
-                    GlobBuilder::new(&glob)
-                        .literal_separator(true)
-                        .build()
-                        .context(|| "cannot read `exclude`")?,
-                );
-            }
-            set.build().context(|| "cannot read `exclude`")
-        };
-        Ok(Self {
-            any: compile(false)?,
-            folders: compile(true)?,
-        })
+impl<'a> Exclusions<'a> {
+    fn new(patterns: &'a [String]) -> Result<Self> {
+        let mut set = GlobSet::builder();
+        for pattern in patterns {
+            let glob = pattern.strip_prefix('!').unwrap_or(pattern);
+            let glob = glob.trim_end_matches('/');
+            let glob = if glob.contains('/') {
+                glob.trim_start_matches("./")
+                    .trim_start_matches('/')
+                    .to_owned()
+            } else {
+                format!("**/{glob}")
+            };
+            set.add(
+                GlobBuilder::new(&glob)
+                    .literal_separator(true)
+                    .build()
+                    .context(|| "cannot read `exclude`")?,
+            );
+        }
+        let globs = set.build().context(|| "cannot read `exclude`")?;
+        Ok(Self { patterns, globs })
     }
 
     fn cover(&self, path: &[u8], is_folder: bool) -> bool {
-        let matches = |set: &GlobSet| !set.is_empty() && set.is_match(path.to_path_lossy());
-        matches(&self.any) || (is_folder && matches(&self.folders))
+        if self.globs.is_empty() {
+            return false;
+        }
+        let matches = self.globs.matches(path.to_path_lossy()).into_iter();
+        let last = matches
+            .map(|index| &self.patterns[index])
+            .rfind(|pattern| is_folder || !pattern.ends_with('/'));
+        last.is_some_and(|pattern| !pattern.starts_with('!'))
     }
 }

@@ -69,6 +69,8 @@ pub struct Fetched {
     pub commit: Option<ObjectId>,
     /// Of the archive.
     pub sha256: Option<Sha256>,
+    /// Why `tree` must not be pinned: it may hold patches that were applied in place.
+    pub doubt: Option<Error>,
 }
 
 impl Source {
@@ -228,10 +230,7 @@ impl Source {
     pub fn fetch(&self, context: &Context, root: &Path, pin: Option<&Pin>) -> Result<Fetched> {
         let pin = pin.filter(|pin| pin.source.same_origin(self));
         let mut fetched = match self.origin() {
-            Origin::Folder(_) => Fetched {
-                tree: folder::read(context, root, self)?,
-                ..Fetched::default()
-            },
+            Origin::Folder(_) => folder::read(context, root, self)?,
             Origin::Archive(location) => {
                 self.fetch_archive(context, root, location, pin.and_then(|pin| pin.sha256))?
             }
@@ -244,7 +243,7 @@ impl Source {
                 Fetched {
                     tree: mirror.tree(commit)?,
                     commit: Some(commit),
-                    sha256: None,
+                    ..Fetched::default()
                 }
             }
         };
@@ -307,8 +306,8 @@ impl Source {
         };
         Ok(Fetched {
             tree,
-            commit: None,
             sha256: Some(sha256),
+            ..Fetched::default()
         })
     }
 }

@@ -161,6 +161,102 @@ fn a_base_that_was_patched_in_place_can_still_be_locked() {
     assert!(sandbox.read("base/f.c").contains("five\n6\n"));
 }
 
+/// The usual set on `clone/`, a checkout of `base/` that is patched in place.
+fn on_patched_checkout() -> Sandbox {
+    let sandbox = Sandbox::with_set();
+    sandbox.commit("base", "one");
+    sandbox.git(".", &["clone", "-q", "base", "clone"]);
+    sandbox.edit_manifest("\"base\"", "\"clone\"");
+    sandbox.ok(&["lock"]);
+    sandbox.ok(&["apply", "--in-place", "clone"]);
+    sandbox
+}
+
+fn pull(sandbox: &Sandbox, file: &str, old: &str, new: &str) {
+    sandbox.replace(&format!("base/{file}"), old, new);
+    sandbox.commit("base", "more");
+    sandbox.git("clone", &["pull", "-q", "--autostash"]);
+}
+
+#[test]
+fn patches_in_a_base_that_has_changed_are_not_taken_for_upstreams() {
+    let sandbox = on_patched_checkout();
+    pull(&sandbox, "g.c", "line 1\n", "one\n");
+    for command in [&["lock"][..], &["rebase", "--onto", "clone"]] {
+        sandbox.run(command).exits(2).says("g.c").says("git stash");
+    }
+    sandbox.ok(&["rebase", "--onto", "base", "--dry-run"]);
+    sandbox.git("clone", &["stash", "-q"]);
+    sandbox.ok(&["rebase", "--onto", "clone"]);
+    sandbox.git("clone", &["stash", "pop", "-q"]);
+    sandbox
+        .ok(&["apply", "--in-place", "clone"])
+        .says("with 3 patches");
+    // Nor does a commit that was made there hand them to upstream.
+    sandbox.commit("clone", "ours");
+    sandbox.ok(&["lock"]).says("up to date");
+}
+
+#[test]
+fn what_a_patched_checkout_gets_from_upstream_is_the_bases() {
+    let sandbox = on_patched_checkout();
+    sandbox.add_patch("4", line_patch("g.c", &numbered(40), "line 9", "nine"), "");
+    sandbox.ok(&["lock"]);
+    sandbox.ok(&["apply", "--in-place", "clone"]);
+    // One of a file's two patches, and then the other.
+    for (old, new, left) in [("line 30", "thirty", 3), ("line 9", "nine", 2)] {
+        pull(&sandbox, "g.c", old, new);
+        sandbox.ok(&["rebase", "--onto", "clone"]);
+        assert_eq!(sandbox.manifest().matches("[[patch]]").count(), left);
+    }
+    sandbox.ok(&["apply", "--in-place", "clone"]);
+    sandbox.ok(&["apply", "--in-place", "clone", "--unpatched"]);
+    assert_eq!(sandbox.git("clone", &["status", "-s"]), "");
+}
+
+#[test]
+fn in_place_waits_for_the_folder_to_follow_a_rebase() {
+    let sandbox = on_patched_checkout();
+    sandbox.replace("base/g.c", "line 1\n", "one\n");
+    sandbox.ok(&["rebase", "--onto", "base"]);
+    for flags in [&[][..], &["--unpatched"]] {
+        sandbox
+            .run(&[&["apply", "--in-place", "clone"], flags].concat())
+            .exits(2)
+            .says("g.c was patched on another base");
+    }
+    pull(&sandbox, "g.c", "one", "one");
+    sandbox
+        .ok(&["apply", "--in-place", "clone"])
+        .says("nothing to write");
+    sandbox.ok(&["apply", "--in-place", "clone", "--unpatched"]);
+    assert_eq!(sandbox.git("clone", &["status", "-s"]), "");
+}
+
+#[test]
+fn in_place_lets_go_of_a_file_that_it_has_restored() {
+    let sandbox = Sandbox::with_set();
+    copy_base(&sandbox);
+    let without = ["apply", "--in-place", "copy", "--without", "3", "--force"];
+    sandbox.ok(&without[..3]);
+    sandbox.ok(&without[..5]);
+    sandbox.write("copy/g.c", "mine");
+    sandbox.ok(&without[..5]);
+    sandbox.ok(&without);
+    assert_eq!(sandbox.read("copy/g.c"), "mine");
+}
+
+#[test]
+fn in_place_names_other_line_endings() {
+    let sandbox = Sandbox::with_set();
+    copy_base(&sandbox);
+    sandbox.write("copy/g.c", numbered(40).replace('\n', "\r\n"));
+    sandbox
+        .run(&["apply", "--in-place", "copy"])
+        .exits(2)
+        .says("g.c differs only in line endings: the base has LF");
+}
+
 #[test]
 fn in_place_needs_only_the_touched_files() {
     let sandbox = Sandbox::with_set();

@@ -417,6 +417,25 @@ fn docs_drafts_a_changelog_entry() {
 }
 
 #[test]
+fn the_changelog_names_what_upstream_took_and_what_became_optional() {
+    let sandbox = Sandbox::with_set();
+    sandbox.add_patch("4", diff("h.c", "", "4\n"), "");
+    sandbox.ok(&["lock"]);
+    sandbox.commit(".", "old");
+    let manifest = sandbox.manifest();
+    let (without_last, _) = manifest.rsplit_once("[[patch]]").unwrap();
+    sandbox.write("patches/manifest.toml", without_last);
+    sandbox.edit_manifest("id = \"2\"", "id = \"2\"\noptional = true");
+    sandbox.ok(&["lock"]);
+    sandbox.replace("base/g.c", "line 30", "thirty");
+    sandbox.replace("base/g.c", "line 2\n", "two\n");
+    sandbox.ok(&["rebase", "--onto", "base"]);
+    sandbox.ok(&["docs", "--changelog", "HEAD"]).says(
+        "- 2 is now optional: it needs `--with 2`\n- Removed 3: upstream has it\n- Removed 4\n",
+    );
+}
+
+#[test]
 fn the_published_schema_is_current() {
     let published = fs_err::read_to_string(concat!(
         env!("CARGO_MANIFEST_DIR"),

@@ -254,8 +254,9 @@ fn a_folder_is_everything_in_it_but_git_and_exclusions() {
     let sandbox = upstream();
     sandbox.write("up/.gitignore", "*.c\n");
     sandbox.commit("up", "one");
+    sandbox.write("up/sub/keep.o", "kept");
     let wanted = sandbox.git_tree_id("up");
-    for junk in ["up/sub/x.o", "up/out/y"] {
+    for junk in ["up/sub/x.o", "up/out/y", "up/out/keep.o"] {
         sandbox.write(junk, "junk");
     }
     sandbox.ok(&[
@@ -266,6 +267,8 @@ fn a_folder_is_everything_in_it_but_git_and_exclusions() {
         "*.o",
         "--exclude",
         "/out/",
+        "--exclude",
+        "!keep.o",
     ]);
     assert_eq!(applied_tree(&sandbox), wanted);
 }
