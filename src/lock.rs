@@ -82,7 +82,7 @@ impl Lock {
     }
 
     pub fn parse(file: &TomlFile) -> Result<Self> {
-        let hint = "after a merge, take either side's lock and run `lfpatch lock`";
+        let hint = "after a merge, take the lock of the side that moved a pin, or either if none did, and run `lfpatch lock`";
         let lock: Self = file.parse().map_err(|error| error.hint(hint))?;
         match lock.format {
             FORMAT => Ok(lock),

@@ -1,16 +1,21 @@
 //! `check --against`: pins move only forward, unless the manifest says why.
 
 use super::{Finding, Kind};
-use crate::Result;
 use crate::pins::{self, Direction};
 use crate::set::Set;
+use crate::{Error, Result};
 
 pub fn pins_since(set: &Set, rev: &str, notes: &mut Vec<String>) -> Result<Vec<Finding>> {
+    let undone = pins::merges::undone(set, set.lock()?, Some(rev))?.into_iter();
+    let finding = |error: Error| format!("{error}; {}", error.hints().join("; "));
+    let mut findings: Vec<_> = undone
+        .map(|error| Finding::new(Kind::Pin, None, finding(error)))
+        .collect();
     let Some(old) = set.at_revision(&set.repository()?, rev)? else {
         notes.push(format!("{rev} has no set to compare pins with"));
-        return Ok(Vec::new());
+        return Ok(findings);
     };
-    let (old_lock, lock, mut findings) = (old.lock()?, set.lock()?, Vec::new());
+    let (old_lock, lock) = (old.lock()?, set.lock()?);
     for release in &set.manifest.releases {
         // A release is compared with itself; the default one also with what was the default.
         let is_default = Some(&*release.name) == set.manifest.release_names().last().copied();

@@ -2,18 +2,38 @@
 
 use std::collections::BTreeMap;
 
-use regex::bytes::{Captures, Regex};
+use bstr::ByteSlice;
+use regex::bytes::{NoExpand, Regex};
 
+use crate::disk::excerpt;
+use crate::lock::{Lock, LockedRelease};
 use crate::manifest::PinFile;
+use crate::progress::{Progress, Silent};
 use crate::set::Set;
 use crate::{Error, Result, ResultExt, http};
 
 /// What each placeholder stands for; `None` where this release has no such thing.
 type Values = BTreeMap<String, Option<String>>;
 
-/// The pin files that are out of step, each with the content that it should have.
-pub fn updates(set: &Set) -> Result<Vec<(String, Vec<u8>)>> {
-    let (mut wanted, values) = (BTreeMap::<&str, Vec<u8>>::new(), values(set)?);
+/// The pin files that are out of step with `lock`, each with the content that it should have.
+/// The lock of `before` has the pin that they held until now.
+pub fn updates(set: &Set, lock: &Lock, before: &Set) -> Result<Vec<(String, Vec<u8>)>> {
+    out_of_step(set, lock, before, &*set.context.progress)
+}
+
+fn out_of_step(
+    set: &Set,
+    lock: &Lock,
+    before: &Set,
+    progress: &dyn Progress,
+) -> Result<Vec<(String, Vec<u8>)>> {
+    let name = &set.manifest.release(None)?.name;
+    let former = before.lock_if_any()?.and_then(|lock| lock.releases.last());
+    let values = [
+        former.map_or_else(Values::new, |it| values(before, &it.name, Some(it))),
+        values(set, name, lock.release(name)),
+    ];
+    let mut wanted = BTreeMap::<&str, Vec<u8>>::new();
     for file in &set.manifest.pin_files {
         // Several entries may be about one file.
         let current = wanted
@@ -21,7 +41,7 @@ pub fn updates(set: &Set) -> Result<Vec<(String, Vec<u8>)>> {
             .map_or_else(|| set.read(&file.path), |current| Ok(Some(current)))?;
         wanted.insert(
             &file.path,
-            in_step(set, file, current, &values)
+            in_step(set, file, current, &values, progress)
                 .context(|| format!("cannot keep the pin in {}", file.path))?,
         );
     }
@@ -38,31 +58,28 @@ pub fn drift(set: &Set) -> Vec<String> {
     let stale = |(path, _): (String, Vec<u8>)| {
         format!("{path} does not have the locked pin; `lfpatch lock` updates it")
     };
-    updates(set).map_or_else(
+    let updates = set.lock().and_then(|it| out_of_step(set, it, set, &Silent));
+    updates.map_or_else(
         |error| vec![error.to_string()],
         |updates| updates.into_iter().map(stale).collect(),
     )
 }
 
-fn values(set: &Set) -> Result<Values> {
-    let release = set.manifest.release(None)?;
+fn values(set: &Set, name: &str, locked: Option<&LockedRelease>) -> Values {
+    let release = set.manifest.release(Some(name)).ok();
+    let number = release.and_then(|release| release.number);
     let mut values = Values::from([
-        ("release".into(), Some(release.name.clone())),
-        (
-            "number".into(),
-            release.number.map(|number| number.to_string()),
-        ),
+        ("release".into(), Some(name.into())),
+        ("number".into(), number.map(|number| number.to_string())),
     ]);
-    let locked = set.lock()?.release(&release.name);
     for (index, pin) in locked
         .into_iter()
         .flat_map(|locked| locked.pins())
         .enumerate()
     {
-        let commit = pin
-            .commit
-            .map(|commit| commit.to_string())
-            .or(release.commit.clone().filter(|_| index == 0));
+        let commit = pin.commit.map(|commit| commit.to_string()).or(release
+            .and_then(|it| it.commit.clone())
+            .filter(|_| index == 0));
         let own = [
             (
                 "short",
@@ -92,7 +109,7 @@ fn values(set: &Set) -> Result<Values> {
             )
         }));
     }
-    Ok(values)
+    values
 }
 
 /// A piece of a text: literal, or a placeholder's name and value.
@@ -137,7 +154,8 @@ fn in_step(
     set: &Set,
     file: &PinFile,
     current: Option<Vec<u8>>,
-    values: &Values,
+    [former, values]: &[Values; 2],
+    progress: &dyn Progress,
 ) -> Result<Vec<u8>> {
     if let Some(template) = &file.template {
         let text = set
@@ -149,6 +167,7 @@ fn in_step(
         file.text.as_deref().unwrap_or_default(),
         current.ok_or_else(|| Error::invalid("it does not exist"))?,
     );
+    let old = pieces(text.as_bytes(), former).ok().map(|it| filled(&it));
     let pieces = pieces(text.as_bytes(), values)?;
     if pieces.len() == 1 {
         return Err(Error::invalid(format!(
@@ -161,12 +180,34 @@ fn in_step(
     });
     let pattern = Regex::new(&pattern.collect::<String>())
         .context(|| format!("cannot search for `{text}`"))?;
-    if !pattern.is_match(&current) {
-        return Err(Error::invalid(format!("it holds nothing like `{text}`")));
+    let (new, places) = (
+        filled(&pieces),
+        pattern.find_iter(&current).collect::<Vec<_>>(),
+    );
+    let first = places.first().map(|place| place.as_bytes());
+    let first = first.ok_or_else(|| Error::invalid(format!("it holds nothing like `{text}`")))?;
+    let is_known = |found: &[u8]| found == new || Some(found) == old.as_deref();
+    let unknown = places.iter().filter(|place| !is_known(place.as_bytes()));
+    let unknown: Vec<_> = unknown
+        .map(|place| {
+            let line = 1 + current[..place.start()].find_iter("\n").count();
+            format!("`{}` on line {line}", place.as_bytes().as_bstr())
+        })
+        .collect();
+    if !unknown.is_empty() {
+        let (unknown, new) = (excerpt(&unknown).replace('\n', ", "), new.as_bstr());
+        // Where the places agree, there is nothing else that the entry could mean.
+        if places.iter().any(|place| place.as_bytes() != first) {
+            return Err(Error::invalid(format!(
+                "`{text}` also matches what may not be the pin: {unknown}"
+            ))
+            .hint(format!(
+                "give `text` more of the words around the pin; where it is the pin, write `{new}`"
+            )));
+        }
+        progress.note(&format!("in {}, `{new}` replaces {unknown}", file.path));
     }
-    Ok(pattern
-        .replace_all(&current, |_: &Captures<'_>| filled(&pieces))
-        .into_owned())
+    Ok(pattern.replace_all(&current, NoExpand(&new)).into_owned())
 }
 
 /// What an older value of a placeholder may look like.

@@ -1,6 +1,7 @@
 //! Which way a pin moved, and the other files that repeat it.
 
 pub mod files;
+pub mod merges;
 
 use std::fmt;
 
@@ -58,30 +59,36 @@ pub fn movements<'a>(
     old: impl Iterator<Item = &'a Pin>,
     new: impl Iterator<Item = &'a Pin>,
 ) -> Result<Vec<Movement>> {
-    let name = |pin: &Pin| match (pin.commit, pin.series) {
-        (Some(commit), _) => commit.short(),
-        (_, Some(series)) => format!("series {}", series.short()),
-        _ => format!("tree {}", pin.tree.short()),
-    };
     let mut movements = Vec::new();
     for (index, (old, new)) in old
         .zip(new)
         .enumerate()
         .filter(|(_, (old, new))| name(old) != name(new))
     {
-        let what = if index == 0 {
-            BASE.into()
-        } else {
-            format!("layer {index}")
-        };
         movements.push(Movement {
-            what,
+            what: what(index),
             from: name(old),
             to: name(new),
             direction: direction(set, old, new)?,
         });
     }
     Ok(movements)
+}
+
+fn name(pin: &Pin) -> String {
+    match (pin.commit, pin.series) {
+        (Some(commit), _) => commit.short(),
+        (_, Some(series)) => format!("series {}", series.short()),
+        _ => format!("tree {}", pin.tree.short()),
+    }
+}
+
+/// What a release's pin is called, by its place among them.
+fn what(index: usize) -> String {
+    match index {
+        0 => BASE.into(),
+        _ => format!("layer {index}"),
+    }
 }
 
 fn direction(set: &Set, old: &Pin, new: &Pin) -> Result<Direction> {

@@ -55,7 +55,7 @@ pub fn changes(
     );
     let (new_set, mut changes) = draft.finish(&[(&state.target, ground)])?;
     changes.0.extend(
-        pins::files::updates(&new_set)?
+        pins::files::updates(&new_set, new_set.lock()?, set)?
             .into_iter()
             .map(|(path, content)| (path, Some(content))),
     );

@@ -12,7 +12,7 @@ use crate::manifest::{Os, Release};
 use crate::selection::{Request, Selection};
 use crate::source::{Origin, Source, snapshot};
 use crate::tree::Tree;
-use crate::{Error, Result, files, toolchain};
+use crate::{Error, Result, files, pins, toolchain};
 
 /// Releases whose pins may move, each with the ground that it has now.
 pub type Moves<'a> = &'a [(&'a str, &'a Ground)];
@@ -29,16 +29,14 @@ impl Set {
             Some(old) => differences(old, &lock),
             None => vec![format!("created {}", lock::PATH)],
         };
+        pins::merges::refuse_undone(self, &lock)?;
+        let pin_files = pins::files::updates(self, &lock, self)?;
         if self.lock_if_any()? != Some(&lock) {
             files::save(&self.root.join(lock::PATH), lock.text()?.as_bytes())?;
         }
-        if !self.manifest.pin_files.is_empty() {
-            for (path, content) in
-                crate::pins::files::updates(&Self::open(&self.root, &self.context)?)?
-            {
-                files::save(&self.root.join(&path), &content)?;
-                changes.push(format!("updated the pin in {path}"));
-            }
+        for (path, content) in pin_files {
+            files::save(&self.root.join(&path), &content)?;
+            changes.push(format!("updated the pin in {path}"));
         }
         Ok((lock, changes))
     }

@@ -392,6 +392,49 @@ fn a_pin_moves_backward_only_with_a_reason() {
 }
 
 #[test]
+fn a_merge_does_not_undo_the_move_of_a_branch() {
+    let (sandbox, _) = on_git();
+    sandbox.ok(&["rebase", "--onto", "main"]);
+    sandbox.commit(".", "start");
+    sandbox.git(".", &["checkout", "-qb", "bump"]);
+    sandbox.git("../up", &["checkout", "-q", "main"]);
+    sandbox.write("../up/f.c", numbered(41));
+    sandbox.commit("../up", "grow");
+    sandbox.ok(&["rebase", "--onto", "main"]);
+    let bump = sandbox.commit(".", "bump");
+    let moved = format!("commit {bump:.9} moved the base");
+    sandbox.git(".", &["checkout", "-q", "main"]);
+    sandbox.commit(".", "other");
+    sandbox.git(".", &["merge", "-q", "--no-commit", "-sours", "bump"]);
+    sandbox.run(&["lock"]).exits(2).says(&moved);
+    sandbox.commit(".", "merge");
+    sandbox.run(&["lock"]).exits(2).says(&moved);
+    let check = ["check", "--against", "HEAD~"];
+    sandbox.run(&check).exits(1).says(&moved);
+    sandbox.edit_manifest("[[release]]", "[[release]]\npin-reason = \"too slow\"");
+    sandbox.ok(&check);
+    sandbox.git(".", &["checkout", "bump", "--", "patches"]);
+    sandbox.ok(&["lock"]);
+    sandbox.ok(&check);
+}
+
+#[test]
+fn text_that_only_looks_like_the_pin_is_not_overwritten() {
+    let (sandbox, commits) = on_git();
+    let cmake = |commit: &str| format!("up TAG {commit}\njson TAG 0123456789\nup TAG {commit}\n");
+    sandbox.write("pins", cmake(&commits[1]));
+    sandbox.extend_manifest("[[pin-file]]\npath = \"pins\"\ntext = \"TAG {commit}\"\n");
+    for command in [&["lock"][..], &["rebase", "--onto", "main"]] {
+        let output = sandbox.run(command).exits(2);
+        output.says("not be the pin: `TAG 0123456789` on line 2\n");
+    }
+    sandbox.edit_manifest("\"TAG", "\"up TAG");
+    sandbox.replace("pins", &commits[1], &commits[2]);
+    sandbox.ok(&["rebase", "--onto", "main"]);
+    assert_eq!(sandbox.read("pins"), cmake(&commits[2]));
+}
+
+#[test]
 fn files_that_repeat_the_pin_follow_it() {
     let (sandbox, commits) = on_git();
     let cmake = |commit: &str| format!("FetchContent_Declare(up\r\n  GIT_TAG {commit})\r\n");
@@ -419,6 +462,7 @@ fn files_that_repeat_the_pin_follow_it() {
         .says("CMakeLists.txt does not have");
     sandbox
         .ok(&["lock"])
+        .says(&format!("replaces `GIT_TAG {}` on line 2", commits[0]))
         .says("updated the pin in CMakeLists.txt");
     sandbox.write("CMakeLists.txt", "reworded");
     sandbox.run(&["check"]).exits(1).says("holds nothing like");
