@@ -89,6 +89,7 @@ const BOM: &[u8] = b"\xef\xbb\xbf";
 pub struct Diff {
     text: PatchText,
     pub sections: Vec<Section>,
+    quote: Result<()>,
 }
 
 /// What a patch does to one file.
@@ -130,9 +131,19 @@ enum Payload {
 impl Diff {
     /// Reads a patch whose paths have `strip` leading names to drop, as in `patch -p`.
     pub fn parse(text: PatchText, strip: usize) -> Result<Self> {
-        let sections = parse::sections(&text.bytes, strip)
+        let (sections, quote) = parse::sections(&text.bytes, strip)
             .map_err(|error| error.with_category(Category::Patch))?;
-        Ok(Self { text, sections })
+        Ok(Self {
+            text,
+            sections,
+            quote,
+        })
+    }
+
+    /// Fails if it is a mail, and a part of it is a diff that the commit's message quotes.
+    pub fn refuse_quote(&self) -> Result<()> {
+        let refusal = self.quote.clone();
+        refusal.map_err(|error| error.with_category(Category::Patch))
     }
 
     pub fn text(&self) -> &PatchText {

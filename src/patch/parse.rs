@@ -14,7 +14,8 @@ use crate::{Error, Result};
 /// The most blank context lines that an editor can have trimmed off a patch's end.
 const MAX_MISSING: usize = 3;
 
-pub fn sections(text: &[u8], strip: usize) -> Result<Vec<Section>> {
+/// Also returns the refusal of a diff that a mail only quotes, if there is one.
+pub fn sections(text: &[u8], strip: usize) -> Result<(Vec<Section>, Result<()>)> {
     if text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff") {
         return Err(Error::patch("it is saved as UTF-16").hint(
             "make it again with `git diff --output=FILE`; PowerShell's `>` changes the encoding",
@@ -34,7 +35,7 @@ pub fn sections(text: &[u8], strip: usize) -> Result<Vec<Section>> {
     let mut sections = Vec::new();
     // Where the lines start that belong to the next section, like `Index:` and `diff -u`.
     let mut lead = None;
-    let mut mail = Mail::default();
+    let (mut mail, mut quote) = (Mail::default(), Ok(()));
     while let Some(line) = parser.peek() {
         let (start, here) = (parser.offset(), parser);
         let mut section = if line.starts_with(b"diff --git ") {
@@ -53,13 +54,13 @@ pub fn sections(text: &[u8], strip: usize) -> Result<Vec<Section>> {
             continue;
         };
         section.span = lead.take().unwrap_or(start)..parser.offset();
-        mail.section(here, section.git)?;
+        quote = quote.and_then(|()| mail.section(here, section.git));
         sections.push(section);
     }
     if sections.is_empty() && (text.contains(&0) || text.starts_with(b"BZh")) {
         return Err(Error::patch("it is compressed, or is not text").hint("unpack it first"));
     }
-    Ok(sections)
+    Ok((sections, quote))
 }
 
 /// Tells when a diff in a mail turns out to be a part of the commit's message. `git am` and quilt

@@ -110,12 +110,6 @@ impl Set {
                     )
                 }
             };
-            // A commit or an archive that is locked was judged then.
-            if pin
-                .is_none_or(|pin| pin.source != *source || (pin.commit, pin.sha256) == (None, None))
-            {
-                series.refuse_strays()?;
-            }
             let step = |item: &crate::series::Item| {
                 Step::new(
                     format!("{} of layer {number}", item.file),
@@ -124,7 +118,13 @@ impl Set {
                     item.as_quilt.clone(),
                 )
             };
-            let steps = series.items.iter().map(step).collect::<Result<_>>()?;
+            let steps: Vec<_> = series.items.iter().map(step).collect::<Result<_>>()?;
+            // The lock has settled what a series in it does.
+            let doubts = series.refuse_strays();
+            let doubts = doubts.and_then(|()| steps.iter().try_for_each(Step::refuse_quote));
+            if doubts.is_err() && pin.and_then(|pin| pin.series) != Some(series.digest()) {
+                doubts?;
+            }
             Ok::<_, Error>(Layer {
                 steps,
                 series,

@@ -37,6 +37,11 @@ impl Step {
         })
     }
 
+    pub(super) fn refuse_quote(&self) -> Result<()> {
+        let refusal = self.diff.refuse_quote();
+        refusal.context(|| format!("cannot read {}", self.label))
+    }
+
     pub fn apply(&self, tree: &mut Tree) -> Result<Outcome> {
         self.apply_guessing(tree, Guesses::Only(&self.as_quilt))
     }
@@ -88,7 +93,7 @@ impl Set {
     }
 
     pub fn step(&self, selected: &Selected<'_>) -> Result<Step> {
-        step(selected, self.patch_text(&selected.variant.file)?)
+        self.step_from(selected, self.patch_text(&selected.variant.file)?)
     }
 
     /// Reads and parses patches, in parallel. The error is that of the first one that has any.
@@ -126,17 +131,27 @@ impl Set {
     ) -> Result<Vec<Step>> {
         let steps: Vec<_> = patches
             .par_iter()
-            .map(|selected| step(selected, texts[&*selected.variant.file].clone()))
+            .map(|selected| self.step_from(selected, texts[&*selected.variant.file].clone()))
             .collect();
         steps.into_iter().collect()
     }
-}
 
-fn step(Selected { patch, variant }: &Selected<'_>, text: PatchText) -> Result<Step> {
-    Step::new(
-        format!("patch {} ({})", patch.id, variant.file),
-        text,
-        variant.strip,
-        variant.as_quilt.clone(),
-    )
+    fn step_from(
+        &self,
+        Selected { patch, variant }: &Selected<'_>,
+        text: PatchText,
+    ) -> Result<Step> {
+        let label = format!("patch {} ({})", patch.id, variant.file);
+        let step = Step::new(label, text, variant.strip, variant.as_quilt.clone())?;
+        // The lock has settled what a patch in it does.
+        step.refuse_quote().or_else(|error| {
+            let locked = self
+                .lock_if_any()?
+                .and_then(|it| it.patches.get(&variant.file));
+            (locked == Some(&step.diff.text().digest()))
+                .then_some(())
+                .ok_or(error)
+        })?;
+        Ok(step)
+    }
 }

@@ -1,5 +1,6 @@
 //! Reading, placing and writing patches, through the library.
 
+use lfpatch::digest::Sha256;
 use lfpatch::disk;
 use lfpatch::patch::header::Header;
 use lfpatch::patch::{Diff, Guesses, PatchText, write};
@@ -11,7 +12,9 @@ use crate::common::{Sandbox, diff, line_patch, numbered, seeded, tree, with_line
 
 pub fn apply_at(base: &Tree, patch: impl AsRef<[u8]>, strip: usize) -> lfpatch::Result<Tree> {
     let mut tree = base.clone();
-    Diff::parse(PatchText::new(patch.as_ref().into()), strip)?.apply(&mut tree, Guesses::NONE)?;
+    let diff = Diff::parse(PatchText::new(patch.as_ref().into()), strip)?;
+    diff.refuse_quote()?;
+    diff.apply(&mut tree, Guesses::NONE)?;
     Ok(tree)
 }
 
@@ -271,6 +274,23 @@ fn only_a_diff_in_a_mails_message_is_refused() {
     ] {
         gives(&base, &patch, &[("f", "b\n"), ("g", "b\n")]);
     }
+}
+
+#[test]
+fn a_quoted_diff_is_refused_unless_it_is_locked_already() {
+    let (sandbox, text) = (Sandbox::with_empty_set(), numbered(40));
+    let [f, g] = ["f.c", "g.c"].map(|path| line_patch(path, &text, "line 5", "five"));
+    let mail = |stat| format!("From 01 Mon Sep 17 00:00:00 2001\nSubject: One\n\n{f}{stat}{g}");
+    let (plain, quoting) = (mail(""), mail(" 1 file changed\n"));
+    sandbox.add_patch("1", &plain, "");
+    sandbox.ok(&["lock"]);
+    sandbox.write("patches/1.patch", &quoting);
+    sandbox.run(&["lock"]).exits(3).says("quotes a diff");
+
+    let [old, new] = [plain, quoting].map(|text| Sha256::of(text).to_string());
+    sandbox.replace(lfpatch::lock::PATH, &old, &new);
+    sandbox.ok(&["lock"]);
+    sandbox.ok(&["apply"]);
 }
 
 #[test]
