@@ -83,11 +83,11 @@ fn doubt(folder: &Path, state: &Path, paths: &[String]) -> Error {
     ))
     .with_detail(excerpt(paths))
     .hint(format!(
-        "take the patches out first: `git stash` does so in a checkout; elsewhere, save your edits and run `lfpatch apply --in-place {folder} --force`, and then with --unpatched"
-    ))
-    .hint(format!(
         "if no file there holds the patches any more, delete {}",
         state.join(JOURNAL).display()
+    ))
+    .hint(format!(
+        "otherwise take them out first: with `git stash`, or by reverting the commit that has them. Outside a checkout, save your edits and run `lfpatch apply --in-place {folder} --force`, and then with --unpatched"
     ))
 }
 

@@ -77,22 +77,24 @@ impl Enclosing {
         let repository = &self.repository;
         let commit = |rev: &str| repository.revparse_single(rev).ok()?.peel_to_commit().ok();
         let mut sides = Vec::new();
-        let mut add = |ancestor: Option<git2::Oid>, both: [git2::Oid; 2]| {
-            let ancestor = ancestor.or_else(|| repository.merge_base(both[0], both[1]).ok());
-            sides.extend(both.into_iter().filter_map(|commit| {
-                Some(Side {
-                    ancestor: ancestor?.to_string(),
-                    commit: commit.to_string(),
-                })
-            }));
-        };
+        let mut add =
+            |ancestor: Option<git2::Oid>, both: [git2::Oid; 2], merge: Option<git2::Oid>| {
+                let ancestor = ancestor.or_else(|| repository.merge_base(both[0], both[1]).ok());
+                sides.extend(both.into_iter().filter_map(|commit| {
+                    Some(Side {
+                        ancestor: ancestor?.to_string(),
+                        commit: commit.to_string(),
+                        merge: merge.map(|id| id.to_string()),
+                    })
+                }));
+            };
         // Git may leave `REBASE_HEAD` behind.
         let is_busy = repository.state() != RepositoryState::Clean;
         if let Some(head) = commit("HEAD").filter(|_| is_busy) {
             for name in ["MERGE_HEAD", "REBASE_HEAD", "CHERRY_PICK_HEAD"] {
                 if let Some(other) = commit(name) {
                     let picked = other.parent_id(0).ok().filter(|_| name != "MERGE_HEAD");
-                    add(picked, [head.id(), other.id()]);
+                    add(picked, [head.id(), other.id()], None);
                 }
             }
         }
@@ -108,7 +110,9 @@ impl Enclosing {
         };
         for merge in since().into_iter().flatten() {
             if let [first, others @ ..] = &merge.parent_ids().collect::<Vec<_>>()[..] {
-                others.iter().for_each(|other| add(None, [*first, *other]));
+                others
+                    .iter()
+                    .for_each(|other| add(None, [*first, *other], Some(merge.id())));
             }
         }
         sides
@@ -127,6 +131,8 @@ impl Enclosing {
 pub struct Side {
     pub ancestor: String,
     pub commit: String,
+    /// The result, once it is committed.
+    pub merge: Option<String>,
 }
 
 /// A folder of a checkout, without the commits that were made there.

@@ -68,6 +68,15 @@ impl Origin {
     fn tree_of(&self, set: &Set) -> Result<TreeId> {
         set.tree(&set.select(&self.selection)?)?.id()
     }
+
+    /// Whether the set still gives its tree. The lock can say so without the release's base.
+    fn is_current(&self, set: &Set) -> bool {
+        let locked = || {
+            let selection = set.select(&self.selection).ok()?;
+            Some(set.locked_result(&selection).ok()??.1.tree)
+        };
+        locked().or_else(|| self.tree_of(set).ok()) == Some(self.tree)
+    }
 }
 
 impl Packager<'_> {
@@ -149,7 +158,7 @@ impl Packager<'_> {
                 continue;
             };
             let is_this_version = origin.version == set.manifest.version;
-            if !is_this_version || !origin.tree_of(set).is_ok_and(|tree| tree == origin.tree) {
+            if !is_this_version || !origin.is_current(set) {
                 names.remove(&name);
                 for ending in [PROVENANCE, SBOM] {
                     names.remove(&format!("{stem}{ending}"));

@@ -23,7 +23,13 @@ pub fn undone(set: &Set, lock: &Lock, rev: Option<&str>) -> Result<Vec<Error>> {
         Some((set.lock().ok()?.clone(), set.manifest))
     };
     let mut errors = Vec::new();
-    for Side { ancestor, commit } in repository.merged_sides(rev) {
+    for Side {
+        ancestor,
+        commit,
+        merge,
+    } in repository.merged_sides(rev)
+    {
+        let merged = merge.and_then(|merge| at(&merge));
         let Some(((start, _), (side, manifest))) = at(&ancestor).zip(at(&commit)) else {
             continue;
         };
@@ -45,7 +51,14 @@ pub fn undone(set: &Set, lock: &Lock, rev: Option<&str>) -> Result<Vec<Error>> {
                 else {
                     continue;
                 };
-                let is_undone = ![exact(start), exact(now)].contains(&exact(side))
+                // A move that the merge kept was undone on purpose, later.
+                let kept = merged
+                    .as_ref()
+                    .and_then(|(lock, _)| lock.release(&release.name));
+                let was_kept =
+                    kept.is_some_and(|it| it.pins().any(|pin| exact(pin) == exact(side)));
+                let is_undone = !was_kept
+                    && ![exact(start), exact(now)].contains(&exact(side))
                     && (exact(now) == exact(start)
                         || matches!(
                             direction(set, side, now)?,

@@ -20,10 +20,15 @@ pub fn read(shelf: &Shelf, place: &str) -> Result<Series> {
     let mut names = shelf.names(folder)?;
     names.retain(|name| !name.starts_with('.') && !name.contains("0000-cover-letter."));
     names.sort_by(|a, b| natural_order(a, b));
-    let (names, others): (Vec<_>, Vec<_>) = names.into_iter().partition(|name| match &pattern {
-        Some(pattern) => pattern.is_match(name),
-        None => is_patch_name(plain_name(name)),
-    });
+    let is_patch = |name: &String| match (&pattern, plain_name(name)) {
+        (Some(pattern), _) => pattern.is_match(name),
+        (None, plain) if plain == name => is_patch_name(name),
+        // Not a compressed copy of one, or of them all.
+        (None, plain) => {
+            is_patch_name(plain) && has_number(plain) && !names.iter().any(|it| it == plain)
+        }
+    };
+    let (names, others): (Vec<_>, Vec<_>) = names.iter().cloned().partition(is_patch);
     if let Some(name) = names.iter().find(|it| names.len() > 1 && !has_number(it)) {
         return Err(Error::invalid(format!(
             "{name} has no number, so its place in the order is unknown"

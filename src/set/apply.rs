@@ -153,7 +153,7 @@ impl Set {
     }
 
     /// What the lock records for this very selection, if anything.
-    fn locked_result(
+    pub(crate) fn locked_result(
         &self,
         selection: &Selection<'_>,
     ) -> Result<Option<(&LockedRelease, &LockedResult)>> {

@@ -12,7 +12,7 @@ use crate::manifest::{Os, Release};
 use crate::selection::{Request, Selection};
 use crate::source::{Origin, Source, snapshot};
 use crate::tree::Tree;
-use crate::{Error, Result, ResultExt, files, pins, toolchain};
+use crate::{Error, Result, files, pins, toolchain};
 
 /// Releases whose pins may move, each with the ground that it has now.
 pub type Moves<'a> = &'a [(&'a str, &'a Ground)];
@@ -87,12 +87,6 @@ impl Set {
         let ground = self.ground(release, pinned)?;
         if let Some(same) = same {
             refuse_moves(same, &ground)?;
-        }
-        // A file that is put beside a folder's patches does not change their digest.
-        let layers = release.layers.iter().zip(&ground.layers);
-        for (source, layer) in layers.filter(|(source, _)| is_folder(source)) {
-            let strays = layer.series.refuse_strays();
-            strays.context(|| format!("cannot use the layer {source}"))?;
         }
         let locked = self.lock_release(release, &ground, texts)?;
         if same.is_some_and(|same| same.ground() != locked.ground()) {

@@ -413,7 +413,7 @@ fn a_patch_beside_the_numbered_ones_is_not_passed_over() {
     for stray in ["2.txt", "more/2.patch"] {
         let sandbox = upstream();
         let [first, _] = two_patches(&sandbox, "1.patch", stray);
-        for harmless in ["1.patch.orig", "README"] {
+        for harmless in ["1.patch.orig", "1.patch.gz", "all.diff.gz", "README"] {
             sandbox.write(&format!("in/{harmless}"), &first);
         }
         sandbox.commit("in", "one");

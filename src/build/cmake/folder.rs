@@ -4,7 +4,7 @@
 //! what CMake, a custom command or the linker makes, so the folder is set aside and configured from
 //! nothing. The objects that the change cannot reach are then moved back in.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -127,7 +127,8 @@ impl<'a> Folder<'a> {
             !self.state.sources.contains_key(&name.replace('\\', "/"))
         });
         generated.extend(files_in(out)?);
-        Objects::read(self.workshop, &self.state.ninja)?.remove_overtaken(&generated)
+        Objects::read(self.workshop, &self.state.ninja)?
+            .remove_shadowed(&generated, |file, object| file > object)
     }
 }
 
@@ -181,9 +182,12 @@ fn usable_objects(
 fn move_back(mut objects: Objects, aside: &Path, out: &Path) -> Result<()> {
     let twin =
         |path: &Path, from: &Path, to: &Path| to.join(path.strip_prefix(from).unwrap_or(path));
-    let (inputs, mut different) = (objects.inputs(), Vec::new());
+    let (inputs, mut different, mut added) = (objects.inputs(), Vec::new(), Vec::new());
     for new in files_in(out)? {
         let old = twin(&new, out, aside);
+        if !old.is_symlink() && !old.exists() {
+            added.push(new.clone());
+        }
         let is_same = match new.is_symlink() {
             true => fs_err::read_link(&old).ok() == Some(fs_err::read_link(&new)?),
             false if !inputs.contains(&*new) => continue,
@@ -197,13 +201,20 @@ fn move_back(mut objects: Objects, aside: &Path, out: &Path) -> Result<()> {
             false => different.push(new),
         }
     }
-    for new in objects.paths().filter(|path| path.starts_with(out)) {
-        fs_err::create_dir_all(new.with_file_name(""))?;
-        fs_err::rename(twin(new, out, aside), new)?;
+    // An object `m.c.o` comes with what its compiler put beside it, such as `m.c.dwo`.
+    let stems: HashSet<_> = objects.paths().map(|it| it.with_extension("")).collect();
+    for old in files_in(aside)? {
+        let new = twin(&old, aside, out);
+        if stems.contains(&new.with_extension("")) && !new.exists() {
+            fs_err::create_dir_all(new.with_file_name(""))?;
+            fs_err::rename(old, new)?;
+        }
     }
     let mut gone = files_in(aside)?;
     gone.retain(|old| !twin(old, aside, out).exists());
-    objects.remove_using(&different, &gone)
+    objects.remove_using(&different, &gone)?;
+    // Whatever their times: an unpacked or copied file keeps an old one.
+    objects.remove_shadowed(&added, |_, _| true).map(drop)
 }
 
 /// The files and links under `folder`.

@@ -25,6 +25,37 @@ struct Object {
     names: HashSet<String>,
 }
 
+impl Object {
+    /// Whether an `#include` that found one of the inputs could find `file`.
+    fn may_include(&self, file: &Path) -> bool {
+        let mut folders = file.ancestors().skip(1);
+        folders.any(|folder| {
+            let rest = file.strip_prefix(folder).unwrap_or(file);
+            let is_input = |it: &PathBuf| rest.iter().count() == 1 || it.ends_with(rest);
+            self.searches(folder) && self.inputs.iter().any(is_input)
+        })
+    }
+
+    /// Whether the compiler may look for headers in `folder`. A relative path or a response file
+    /// among its options could name any.
+    fn searches(&self, folder: &Path) -> bool {
+        static HIDDEN: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r#" (@|--options-file|(-I|-isystem|-iquote) ?"?[\w.]([^:]|$))|/\.\./"#)
+                .expect("the pattern is well formed")
+        });
+        let name = folder.to_string_lossy().replace('\\', "/");
+        let command = self.command.replace('\\', "/");
+        let mut rests = command.split(&*name).skip(1);
+        rests.any(|rest| {
+            rest.trim_start_matches(['/', '.'])
+                .chars()
+                .next()
+                .is_none_or(|it| " \"'".contains(it))
+        }) || self.inputs.iter().any(|it| it.parent() == Some(folder))
+            || HIDDEN.is_match(command.as_bytes())
+    }
+}
+
 /// The objects that can be used again, as far as is known.
 #[derive(Default)]
 pub(super) struct Objects {
@@ -121,26 +152,28 @@ impl Objects {
         .map(drop)
     }
 
-    /// Removes the objects that one of the `generated` files and links is newer than, and could have
-    /// been a part of. Returns whether there were any.
-    pub fn remove_overtaken(&mut self, generated: &[PathBuf]) -> Result<bool> {
+    /// Removes the objects that one of the `generated` files and links could have been a part of, if
+    /// `is_news` says so of its time and the object's. Returns whether there were any.
+    pub fn remove_shadowed(
+        &mut self,
+        generated: &[PathBuf],
+        is_news: impl Fn(SystemTime, SystemTime) -> bool,
+    ) -> Result<bool> {
         let mut found = Vec::new();
         for path in generated {
             let metadata = fs_err::symlink_metadata(path)?;
-            found.push((
-                path,
-                name_of(path),
-                metadata.modified()?,
-                metadata.is_symlink(),
-            ));
+            let leads_to_folder = metadata.is_symlink() && path.is_dir();
+            found.push((path, name_of(path), metadata.modified()?, leads_to_folder));
         }
         self.remove(|object, probes| {
-            found.iter().any(|(path, name, made, is_link)| {
-                let leads_to_input = || object.inputs.iter().any(|it| it.starts_with(path));
-                *made > object.made
-                    && (object.names.contains(name)
-                        || probes.contains(name)
-                        || (*is_link && leads_to_input()))
+            let mut news = found.iter().filter(|it| is_news(it.2, object.made));
+            news.any(|(path, name, _, leads_to_folder)| match leads_to_folder {
+                true => {
+                    object.command.contains(&*path.to_string_lossy())
+                        || path.ancestors().any(|folder| object.searches(folder))
+                }
+                false if probes.contains(name) => true,
+                false => object.names.contains(name) && object.may_include(path),
             })
         })
     }

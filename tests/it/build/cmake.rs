@@ -96,13 +96,16 @@ fn what_ninja_cannot_see_reaches_the_binary_and_spares_other_objects() {
         configure_file(same.in same.h)\n\
         add_custom_command(OUTPUT count.c COMMAND sh ${CMAKE_SOURCE_DIR}/count.sh ${CMAKE_SOURCE_DIR}/kernels)\n\
         add_executable(hello src/main.c src/other.c count.c ${made})\n\
-        target_include_directories(hello PRIVATE ${CMAKE_BINARY_DIR} include)\n";
+        target_include_directories(hello PRIVATE ${CMAKE_BINARY_DIR} include)\n\
+        target_compile_options(hello PRIVATE -g -gsplit-dwarf)\n\
+        add_custom_command(TARGET hello POST_BUILD COMMAND mkdir -p sdk COMMAND cp same.h CMakeFiles/hello.dir/src/other.c.dwo sdk)\n";
     let main = "#include <stdio.h>\n#include \"word.h\"\n#if __has_include(\"extra.h\")\n#define WORD \"probed\"\n#endif\n\
         extern int count;\nint main(void) { printf(\"%s %d\\n\", WORD, count); }\n";
     let files = [
         ("include/a.h", "#define WORD \"plain\"\n"),
         ("include/b.h", "#define WORD \"linked\"\n"),
         ("word.in", "#define WORD \"generated\"\n"),
+        ("old/word.h", "#define WORD \"copied\"\n"),
         ("same.in", "int other;\n"),
         ("src/main.c", main),
         ("src/other.c", "#include \"same.h\"\n"),
@@ -124,6 +127,11 @@ fn what_ninja_cannot_see_reaches_the_binary_and_spares_other_objects() {
             "configure_file(word.in word.h)\n",
         ),
         ("custom", "extra.cmake", custom),
+        (
+            "copy",
+            "extra.cmake",
+            "file(COPY old/word.h DESTINATION .)\n",
+        ),
         ("broken", "extra.cmake", "message(FATAL_ERROR no)\n"),
         ("shadow", "src/word.h", "#define WORD \"shadow\"\n"),
         ("probe", "include/extra.h", "\n"),
@@ -138,6 +146,7 @@ fn what_ninja_cannot_see_reaches_the_binary_and_spares_other_objects() {
         ("--with=list", "patched 2\n"),
         ("--with=custom", "generated 1\n"),
         ("--unpatched", "plain 1\n"),
+        ("--with=copy", "copied 1\n"),
         ("--with=probe", "probed 1\n"),
         ("--with=shadow", "shadow 1\n"),
     ] {

@@ -300,3 +300,18 @@ fn a_patch_saved_with_crlf_for_files_with_crlf_is_never_stored_as_lf() {
     sandbox.ok(&["lock"]);
     sandbox.ok(&["increment", "1"]);
 }
+
+#[test]
+fn another_releases_archive_stays_listed_without_its_base() {
+    let sandbox = script_set();
+    sandbox.ok(&["package", "--no-patches"]);
+    sandbox.ok(&["apply", "--unpatched", "--out", "next"]);
+    sandbox.ok(&["rebase", "--onto", "next", "--as", "r2"]);
+    let first = ["package", "--no-patches", "--release", "r1"];
+    sandbox.ok(&first);
+    sandbox.ok(&first[..2]);
+    let sums = sandbox.read("dist/SHA256SUMS");
+    fs_err::remove_dir_all(sandbox.path("base")).unwrap();
+    sandbox.ok(&first[..2]);
+    assert_eq!(sandbox.read("dist/SHA256SUMS"), sums);
+}
