@@ -3,6 +3,7 @@
 //! The result is `$OUT_DIR/<target>.image`: PTX for NVIDIA, and a code object for AMD.
 
 use std::ffi::OsStr;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, thread};
@@ -57,6 +58,8 @@ struct Build<'a> {
     tools: PathBuf,
     out: PathBuf,
     scratch: PathBuf,
+    /// Has `core`, once that is compiled.
+    crates: PathBuf,
 }
 
 impl<'a> Build<'a> {
@@ -73,7 +76,12 @@ impl<'a> Build<'a> {
         );
         let scratch = out.join(target.name);
         fs::create_dir_all(&scratch).expect("OUT_DIR is writable");
-        Self { target, rustc, library, tools, out, scratch }
+        // `core` is slow to compile, so it is kept where tests and lints share it, and it outlasts `OUT_DIR`.
+        let mut key = DefaultHasher::new();
+        (include_str!("build.rs"), run(Command::new(&rustc).arg("-vV")), &library, target.name).hash(&mut key);
+        let shared = env::var_os("CARGO_TARGET_DIR").map(PathBuf::from).filter(|folder| out.starts_with(folder));
+        let crates = shared.as_ref().unwrap_or(&out).join(format!("core-{:x}", key.finish()));
+        Self { target, rustc, library, tools, out, scratch, crates }
     }
 
     fn run(&self) {
@@ -99,6 +107,7 @@ impl<'a> Build<'a> {
     fn rustc_for_kernels(&self) -> Command {
         let mut rustc = self.rustc();
         rustc.args(["--crate-type=cdylib", "--crate-name=kernels", "kernels/src/lib.rs", "-Dwarnings"]);
+        rustc.arg("-L").arg(&self.crates);
         rustc.args(["--cfg=on_gpu", &format!("--cfg=gpu=\"{}\"", self.target.name)]);
         rustc
     }
@@ -116,16 +125,15 @@ impl<'a> Build<'a> {
         // Jump threading copies a barrier into both arms of a branch; merging makes equal kernels aliases.
         command.args(["-Zmir-enable-passes=-JumpThreading", "-Zmerge-functions=disabled"]);
         command.arg(format!("--remap-path-prefix={}=/rust", self.library.display()));
-        command.arg("-L").arg(&self.scratch);
         command
     }
 
     /// No `core` ships for these targets. Kernels call no library routine, so `compiler_builtins` is empty.
     fn compile_core(&self) {
-        if self.scratch.join("libcompiler_builtins.rlib").exists() {
+        if self.crates.exists() {
             return;
         }
-        let builtins = self.scratch.join("builtins.rs");
+        let (builtins, unfinished) = (self.scratch.join("builtins.rs"), self.scratch.join("crates"));
         fs::write(&builtins, "#![feature(compiler_builtins)] #![compiler_builtins] #![no_std]")
             .expect("OUT_DIR is writable");
         for (name, source) in [("core", self.library.join("core/src/lib.rs")), ("compiler_builtins", builtins)] {
@@ -133,8 +141,11 @@ impl<'a> Build<'a> {
             rustc.args(["--crate-type=rlib", "--cap-lints=allow", "-Clinker-plugin-lto", "--crate-name", name]);
             // With everything left to be inlined, little of `core` is compiled here and none is linked.
             rustc.args(["-Zforce-unstable-if-unmarked", "-Zcross-crate-inline-threshold=always"]);
-            run(rustc.arg("--out-dir").arg(&self.scratch).arg(source));
+            run(rustc.arg("-L").arg(&unfinished).arg("--out-dir").arg(&unfinished).arg(source));
         }
+        // A build with another profile may have been quicker.
+        let moved = fs::rename(unfinished, &self.crates);
+        assert!(self.crates.exists(), "cannot write {}: {moved:?}", self.crates.display());
     }
 
     /// Unoptimized bitcode for all the kernels, with the vendor's shim linked in.
