@@ -43,7 +43,12 @@ impl<'a> Precedent<'a> {
     }
 
     /// Applies `steps` to `ground` and holds each, up to the first that does not apply.
-    pub fn hold_all(&self, ground: &Tree, steps: &[Step], hint: &str) -> Result<()> {
+    pub fn hold_all<'s>(
+        &self,
+        ground: &Tree,
+        steps: impl IntoIterator<Item = &'s Step>,
+        hint: &str,
+    ) -> Result<()> {
         effects(ground, steps).try_for_each(|(step, [before, after])| {
             self.hold(step, [&before, &after], Way::Applied, hint)
         })

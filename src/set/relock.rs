@@ -1,6 +1,7 @@
 //! Where a folder, a layer or a patch was changed by hand, or a release is new, the lock does not
 //! vouch for the result. The patches that did not change must then stay in their blocks.
 
+use bstr::BString;
 use rustc_hash::FxHashSet;
 
 use super::patches::Texts;
@@ -90,24 +91,14 @@ impl Past<'_> {
             return Ok(());
         };
         let [then, now] = &self.grounds;
-        let alike = |(old, new): &(&Step, &Step)| old.diff.body() == new.diff.body();
-        let settled = match then.id()? == now.id()? {
-            true => old.iter().zip(steps).take_while(alike).count(),
-            false => 0,
-        };
-        let later: FxHashSet<_> = old[settled..].iter().map(|it| it.diff.body()).collect();
-        if !steps[settled..]
-            .iter()
-            .any(|it| later.contains(it.diff.body()))
-        {
-            return Ok(());
-        }
-        let mut precedent = Precedent::of(then, &old);
+        let differing = differing_paths([then, now], [&old, steps])?;
+        let [old, steps] = [&old[..], steps].map(|steps| shaping(&differing, steps));
+        let mut precedent = Precedent::of(then, old.iter().copied());
         if self.then.is_none() && !self.is_sibling {
             // A patch that changed may be made for the new ground.
             let locked: FxHashSet<_> = self.now.lock()?.patches.values().collect();
             let changed = |step: &&Step| !locked.contains(&step.diff.text().digest());
-            old.iter()
+            old.into_iter()
                 .filter(changed)
                 .for_each(|step| precedent.forget(step));
         }
@@ -128,4 +119,39 @@ impl Past<'_> {
         };
         set.steps(&Selection::unchecked(&set.manifest, &request)?.patches)
     }
+}
+
+/// The files that may differ at some point of two series.
+fn differing_paths(
+    [then, now]: [&Tree; 2],
+    [old, new]: [&[Step]; 2],
+) -> Result<FxHashSet<BString>> {
+    let alike = |(old, new): &(&Step, &Step)| old.diff.body() == new.diff.body();
+    let start = old.iter().zip(new).take_while(alike).count();
+    let [old_rest, new_rest] = [old, new].map(|steps| steps[start..].iter().rev());
+    let end = old_rest.zip(new_rest).take_while(alike).count();
+    let middles = [old, new].map(|steps| &steps[start..steps.len() - end]);
+    let touched = middles.into_iter().flatten().flat_map(|it| it.diff.paths());
+    let mut paths: FxHashSet<_> = touched.cloned().collect();
+    paths.extend(then.diff(now)?.into_iter().map(|change| change.path));
+    for section in new.iter().flat_map(|step| &step.diff.sections) {
+        if section.other.as_ref().is_some_and(|it| paths.contains(it)) {
+            paths.insert(section.path.clone());
+        }
+    }
+    Ok(paths)
+}
+
+/// The steps that touch `paths`, with the earlier ones that they need in order to apply.
+fn shaping<'a>(paths: &'a FxHashSet<BString>, steps: &'a [Step]) -> Vec<&'a Step> {
+    let (mut needed, mut kept) = (FxHashSet::default(), Vec::new());
+    for step in steps.iter().rev() {
+        let mut own = step.diff.paths();
+        if own.any(|path| paths.contains(path) || needed.contains(path)) {
+            needed.extend(step.diff.paths());
+            kept.push(step);
+        }
+    }
+    kept.reverse();
+    kept
 }
