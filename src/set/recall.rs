@@ -16,7 +16,11 @@ const MAX_HISTORY: usize = 100;
 impl Set {
     /// Keeps the manifest and the patch files that `lock` was made from in the cache.
     pub(super) fn remember_patches(&self, lock: &Lock, texts: &Texts<'_>) -> Result<()> {
-        files::write_if_changed(&self.kept(manifest_key(lock)), &self.manifest_file.text)?;
+        let (manifest, text) = (self.kept(manifest_key(lock)), &self.manifest_file.text);
+        // It is written last.
+        if files::holds(&manifest, text.as_bytes())? {
+            return Ok(());
+        }
         // Equal files are written once: Windows refuses two renames to one name at a time.
         let mut missing: Vec<_> = texts
             .iter()
@@ -27,7 +31,8 @@ impl Set {
         missing.dedup_by(|a, b| a.0 == b.0);
         missing
             .par_iter()
-            .try_for_each(|(path, text)| files::replace(path, &text.saved_alike(text.bytes())))
+            .try_for_each(|(path, text)| files::replace(path, &text.saved_alike(text.bytes())))?;
+        files::replace(&manifest, text.as_bytes())
     }
 
     /// The set that `lock` describes, if the cache, the disk or the repository's history still has it.
