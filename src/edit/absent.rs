@@ -6,17 +6,21 @@ use super::identify::identify;
 use super::{Entry, Record, settle};
 use crate::git::{Commit, WorkTree};
 use crate::selection::Selection;
-use crate::set::{Set, Step};
-use crate::{Category, Error, Result};
+use crate::set::Set;
+use crate::{Category, Result};
 
 /// Refuses the `new` set if an optional patch that applied in the `old` one no longer does.
 pub fn refuse_broken(old: &Set, new: &Set) -> Result<()> {
-    for release in new.manifest.release_names() {
-        let broken = misfits(new, release)?;
+    if new.manifest.patches.iter().all(|patch| !patch.optional) {
+        return Ok(());
+    }
+    for release in &new.manifest.releases {
+        let ground = new.ground(release, new.lock()?.release(&release.name))?;
+        let broken = new.misfits(release, &ground.tree)?;
         if broken.is_empty() {
             continue;
         }
-        let known = misfits(old, release)?;
+        let (known, release) = (old.misfits(release, &ground.tree)?, &release.name);
         let mut broken = broken.into_iter();
         if let Some((id, error)) = broken.find(|(id, _)| known.iter().all(|it| it.0 != *id)) {
             return Err(error
@@ -25,19 +29,6 @@ pub fn refuse_broken(old: &Set, new: &Set) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn misfits<'a>(set: &'a Set, release: &str) -> Result<Vec<(&'a str, Error)>> {
-    let mut found = Vec::new();
-    for (selection, id) in Selection::covering(&set.manifest, release)? {
-        let Some(id) = id else { continue };
-        let locked = set.lock()?.release(release);
-        let mut tree = set.ground(selection.release, locked)?.tree;
-        let steps = set.steps(&selection.patches);
-        let outcome = steps.and_then(|steps| Step::apply_all(&steps, &mut tree));
-        found.extend(outcome.err().map(|error| (id, error)));
-    }
-    Ok(found)
 }
 
 /// Whether `entries` are the work tree's patches, and some that it left out on purpose.

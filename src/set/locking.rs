@@ -89,8 +89,11 @@ impl Set {
             refuse_moves(same, &ground)?;
         }
         let locked = self.lock_release(release, &ground, texts)?;
-        if same.is_some_and(|same| same.ground() != locked.ground()) {
-            self.try_optional_patches(release, &ground, texts)?;
+        // A new pin forgets the old one, which a rebase needs. So optional patches must apply too.
+        if same.is_some_and(|same| same.ground() != locked.ground())
+            && let Some((_, error)) = self.misfits(release, &ground.tree)?.into_iter().next()
+        {
+            return Err(error);
         }
         let is_settled = same == Some(&locked) && old.is_some_and(|old| old.patches == *digests);
         if !force

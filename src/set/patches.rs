@@ -7,9 +7,9 @@ use rayon::prelude::*;
 
 use super::Set;
 use crate::digest::Sha256;
-use crate::manifest::{self, Variant};
+use crate::manifest::{self, Release, Variant};
 use crate::patch::{Diff, Guesses, Outcome, PatchText};
-use crate::selection::Selected;
+use crate::selection::{Selected, Selection};
 use crate::tree::Tree;
 use crate::{Error, Result, ResultExt};
 
@@ -103,6 +103,17 @@ impl Set {
             .map(|selected| self.step(selected))
             .collect();
         steps.into_iter().collect()
+    }
+
+    /// The optional patches of `release` with which the series does not apply to `ground`, and why.
+    pub fn misfits(&self, release: &Release, ground: &Tree) -> Result<Vec<(&str, Error)>> {
+        let selections = Selection::covering(&self.manifest, &release.name)?.into_iter();
+        let misfits = selections.filter_map(|(selection, id)| {
+            let (id, steps) = (id?, self.steps(&selection.patches));
+            let outcome = steps.and_then(|steps| Step::apply_all(&steps, &mut ground.clone()));
+            Some((id, outcome.err()?))
+        });
+        Ok(misfits.collect())
     }
 
     /// Every file that the manifest names, with its digest.

@@ -4,7 +4,6 @@
 use bstr::BString;
 use rustc_hash::FxHashSet;
 
-use super::patches::Texts;
 use super::{Ground, Precedent, Set, Step};
 use crate::Result;
 use crate::lock::LockedRelease;
@@ -13,21 +12,6 @@ use crate::selection::{LeftOut, Request, Selection};
 use crate::tree::Tree;
 
 impl Set {
-    /// A new pin forgets the old one, which a rebase needs. So optional patches must apply too.
-    pub(super) fn try_optional_patches(
-        &self,
-        release: &Release,
-        ground: &Ground,
-        texts: &Texts<'_>,
-    ) -> Result<()> {
-        let selections = Selection::covering(&self.manifest, &release.name)?;
-        let mut optional = selections.iter().filter(|(_, id)| id.is_some());
-        optional.try_for_each(|(selection, _)| {
-            let steps = self.steps_from(&selection.patches, texts)?;
-            Step::apply_all(&steps, &mut ground.tree.clone())
-        })
-    }
-
     /// `None` if there is nothing to compare `release` with. A new one has the last that is locked.
     pub(super) fn past<'a>(
         &'a self,
