@@ -142,6 +142,10 @@ impl Variant {
         self.serves(release) && self.runs_on(os)
     }
 
+    pub fn is_taken_for_empty(&self) -> bool {
+        self.as_quilt.iter().any(|key| key == crate::patch::EMPTY)
+    }
+
     fn runs_on(&self, os: Os) -> bool {
         self.os.is_empty() || self.os.contains(&os)
     }

@@ -13,6 +13,9 @@ use crate::digest::ObjectId;
 use crate::tree::{File, Mode, Tree};
 use crate::{Category, Error, Result, ResultExt};
 
+/// The key of the guess that a file with no diff in it changes nothing.
+pub const EMPTY: &str = "empty";
+
 /// Which of quilt's guesses a patch may rely on.
 #[derive(Clone, Copy, Debug)]
 pub enum Guesses<'a> {
@@ -78,7 +81,7 @@ impl Diff {
             } else {
                 "the patch is empty: it holds no unified diff"
             };
-            run.guess("empty".into(), "an empty patch changes nothing".into(), || Error::patch(problem).hint("get a complete copy of the patch; `import --as-quilt` accepts an empty one"))?;
+            run.guess(EMPTY.into(), "an empty patch changes nothing".into(), || Error::patch(problem).hint("get a complete copy of the patch; `import --as-quilt` accepts an empty one"))?;
         }
         for mail in sections.chunk_by(|a, b| self.sections[*a].mail == self.sections[*b].mail) {
             let mut draft = Draft {

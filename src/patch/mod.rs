@@ -22,7 +22,7 @@ use bstr::{BString, ByteSlice};
 use crate::digest::Sha256;
 use crate::tree::Mode;
 use crate::{Category, Result};
-pub use apply::{Guess, Guesses, Landing, Outcome};
+pub use apply::{EMPTY, Guess, Guesses, Landing, Outcome};
 pub use hunk::{Hunk, Line, Sign};
 
 /// A patch file's bytes with editors' marks undone.

@@ -7,7 +7,7 @@ use crate::Result;
 use crate::digest::Sha256;
 use crate::lock::{Lock, LockedRelease};
 use crate::manifest::Os;
-use crate::selection::{Request, Selection};
+use crate::selection::{Request, Selected, Selection};
 
 impl Set {
     /// How the manifest and the patch files, which have these `digests`, differ from the lock.
@@ -108,6 +108,12 @@ impl Set {
     /// Everything that keeps the lock from describing the set.
     pub fn staleness(&self) -> Result<Vec<String>> {
         let mut changes = self.manifest_drift()?;
+        // Early releases locked a compressed patch as an empty one.
+        let variants = self.manifest.variants();
+        for (patch, variant) in variants.filter(|(_, it)| it.is_taken_for_empty()) {
+            let unreadable = self.step(&Selected { patch, variant }).err();
+            changes.extend(unreadable.map(|error| error.to_string()));
+        }
         for release in &self.manifest.releases {
             if let Some(locked) = self.lock()?.release(&release.name) {
                 changes.extend(self.ground_drift(locked, &self.ground(release, Some(locked))?));

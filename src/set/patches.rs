@@ -153,7 +153,13 @@ impl Set {
         text: PatchText,
     ) -> Result<Step> {
         let label = format!("patch {} ({})", patch.id, variant.file);
-        let step = Step::new(label, text, variant.strip, variant.as_quilt.clone())?;
+        let step = Step::new(label, text, variant.strip, variant.as_quilt.clone());
+        let step = step.map_err(|error| match variant.is_taken_for_empty() {
+            true => error
+                .context(format!("the locked tree lacks patch {}, which was taken for empty", patch.id))
+                .hint(format!("then, in {}, give it the plain file's name as `file`, remove its `as-quilt`, and run `lfpatch lock`", manifest::PATH)),
+            false => error,
+        })?;
         // The lock has settled what a patch in it does.
         step.refuse_quote().or_else(|error| {
             let locked = self

@@ -409,6 +409,33 @@ fn compressed_patches_are_unpacked_or_refused() {
 }
 
 #[test]
+fn a_compressed_patch_that_was_locked_as_empty_is_reported_with_its_remedy() {
+    let sandbox = Sandbox::with_empty_set();
+    let patch = line_patch("f.c", &numbered(40), "line 5", "five");
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    packer.write_all(patch.as_bytes()).unwrap();
+    let (packed, guess) = (packer.finish().unwrap(), "as-quilt = [\"empty\"]\n");
+    sandbox.add_patch("1", "", guess);
+    sandbox.ok(&["lock"]);
+    sandbox.write("patches/1.patch", &packed);
+    let [old, new] = [&[][..], &packed].map(|bytes| Sha256::of(bytes).to_string());
+    sandbox.replace("patches/manifest.lock", &old, &new);
+
+    let problem = "the locked tree lacks patch 1";
+    sandbox.ok(&["status"]).says("lock: stale").says(problem);
+    sandbox.run(&["check"]).exits(1).says(problem);
+    for command in [&["apply"][..], &["apply", "--in-place", "base"], &["edit"]] {
+        let refusal = sandbox.run(command).exits(3).says(problem);
+        refusal.says("remove its `as-quilt`, and run `lfpatch lock`");
+    }
+    sandbox.write("patches/1.patch", patch);
+    sandbox.edit_manifest(guess, "");
+    sandbox.ok(&["lock"]);
+    sandbox.ok(&["apply"]);
+    assert!(sandbox.read("build/tree/f.c").contains("five"));
+}
+
+#[test]
 fn a_patch_beside_the_numbered_ones_is_not_passed_over() {
     for stray in ["2.txt", "more/2.patch"] {
         let sandbox = upstream();
