@@ -210,7 +210,10 @@ impl Exporter<'_> {
             .chain(self.patches.iter().map(|patch| &*patch.id))
             .collect();
         let id = message::trailer(message, message::ID).filter(|id| !taken.contains(id));
-        let id = id.map_or_else(|| naming::next_id(&[&taken, claimed].concat()), Into::into);
+        let id = id.map_or_else(
+            || naming::next_id(&set.manifest, &[&taken, claimed].concat()),
+            Into::into,
+        );
         let subject = header.subject.clone().unwrap_or_default();
         let name = message::trailer(message, message::NAME)
             .map_or_else(|| slug(&subject).to_lowercase(), Into::into);

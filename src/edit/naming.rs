@@ -1,5 +1,6 @@
 //! Ids, versions and file names for new patches: `NNNN-<base>-<name>-v<version>.patch`.
 
+use crate::manifest::{Manifest, highest_id};
 use crate::selection::{Selection, slug};
 use crate::set::Set;
 use crate::{Error, Result};
@@ -20,13 +21,10 @@ pub fn refuse_unsafe(word: &str) -> Result<()> {
     }
 }
 
-/// One more than the highest number in use, as wide as that one.
-pub fn next_id(taken: &[&str]) -> String {
-    let highest = taken
-        .iter()
-        .filter_map(|id| Some((id.parse::<u32>().ok()?, id.len())))
-        .max();
-    let (number, width) = highest.unwrap_or((0, 4));
+/// One more than the highest number that the set has had or that is `taken`, as wide as that one.
+pub fn next_id(manifest: &Manifest, taken: &[&str]) -> String {
+    let highest = highest_id(manifest.spent_ids().chain(taken.iter().copied()));
+    let (number, width) = highest.map_or((0, 4), |(number, id)| (number, id.len()));
     format!("{:0width$}", u64::from(number) + 1)
 }
 

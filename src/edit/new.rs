@@ -45,7 +45,7 @@ pub fn new(
         .chain(in_work)
         .chain(renamed)
         .collect();
-    let id = id.map_or_else(|| naming::next_id(&taken), Into::into);
+    let id = id.map_or_else(|| naming::next_id(&set.manifest, &taken), Into::into);
     if taken.contains(&&*id) {
         return Err(Error::invalid(format!("there is a patch {id} already"))
             .hint(format!("change it with `lfpatch edit {id}`")));

@@ -30,6 +30,8 @@ pub struct Manifest {
     pub format: u32,
     pub name: String,
     pub version: String,
+    /// New patches are numbered after this id. It is written when the patch with the highest is removed.
+    pub ids_after: Option<String>,
     /// The environment variable that, set to 0, turns off every switch left unset.
     pub master_switch: Option<String>,
     /// Globs of the upstream files that `impact` reports on, the riskiest first.
@@ -134,6 +136,12 @@ impl Manifest {
         })
     }
 
+    /// The ids that a new patch's must come after.
+    pub fn spent_ids(&self) -> impl Iterator<Item = &str> {
+        let ids = self.patches.iter().map(|patch| &*patch.id);
+        ids.chain(self.ids_after.as_deref())
+    }
+
     /// The switches that belong to a patch.
     pub fn switches_of<'a>(&'a self, id: &'a str) -> impl Iterator<Item = &'a Switch> {
         self.switches
@@ -147,6 +155,14 @@ impl Manifest {
             .iter()
             .flat_map(|patch| patch.variants.iter().map(move |variant| (patch, variant)))
     }
+}
+
+/// The highest of those `ids` that are numbers, as a number and as it is spelt.
+pub fn highest_id<'a>(ids: impl IntoIterator<Item = &'a str>) -> Option<(u32, &'a str)> {
+    let numbers = ids
+        .into_iter()
+        .filter_map(|id| Some((id.parse().ok()?, id)));
+    numbers.max_by_key(|(number, id)| (*number, id.len()))
 }
 
 /// A value, or a list of them.

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Manifest, Patch, PinFile, Release};
+use super::{Manifest, Patch, PinFile, Release, highest_id};
 use crate::Error;
 use crate::toml_file::TomlFile;
 use crate::tree::path;
@@ -83,6 +83,11 @@ pub fn manifest(manifest: &Manifest) -> Checked {
     ensure(!manifest.releases.is_empty(), "release", || {
         "a set needs a [[release]]".into()
     })?;
+    if let Some(id) = &manifest.ids_after {
+        ensure(highest_id([&**id]).is_some(), "ids-after", || {
+            format!("`{id}` is not a number")
+        })?;
+    }
     let mut names = FxHashSet::default();
     each("release", &manifest.releases, |entry| {
         ensure(names.insert(&entry.name), "name", || {

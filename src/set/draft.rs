@@ -1,8 +1,8 @@
 //! Changes to a set's own files, proven in memory before any is written.
 
 use super::{Changes, Moves, Set};
-use crate::manifest::Releases;
 use crate::manifest::edit::{Editor, put, put_list};
+use crate::manifest::{Releases, highest_id};
 use crate::selection::Selected;
 use crate::{Error, Result, lock, manifest};
 
@@ -148,6 +148,11 @@ impl Draft<'_> {
     /// that the manifest no longer names are deleted.
     pub fn finish(mut self, moves: Moves<'_>) -> Result<(Set, Changes)> {
         let mut set = self.preview()?;
+        let [was, is] = [self.set, &set].map(|set| highest_id(set.manifest.spent_ids()));
+        if was > is {
+            put(self.manifest.top(), "ids-after", was.map(|(_, id)| id));
+            set = self.preview()?;
+        }
         let lock = set.make_lock(moves, self.force)?;
         let dropped = self
             .set

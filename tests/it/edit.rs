@@ -489,6 +489,22 @@ fn a_new_patch_is_confined_only_as_far_as_it_must_be() {
 }
 
 #[test]
+fn the_id_of_a_patch_that_was_dropped_or_absorbed_is_not_given_out_again() {
+    let sandbox = Sandbox::with_set();
+    sandbox.ok(&["edit"]);
+    rebase(&sandbox, "3d");
+    sandbox.ok(&["export"]).says("removed 3");
+    commit(&sandbox, "g.c", "line 9", "nine", &["-m", "Nine"]);
+    sandbox.ok(&["export"]).says("added 4");
+    sandbox.replace("base/g.c", "line 9", "nine");
+    sandbox.ok(&["rebase", "--onto", "base"]).says("absorbed");
+    sandbox.ok(&["new", "more"]).says("patch 5 is");
+    sandbox.ok(&["new", "back", "--id", "3"]);
+    sandbox.edit_manifest("ids-after = \"4\"", "ids-after = \"four\"");
+    sandbox.run(&["list"]).exits(2).says("is not a number");
+}
+
+#[test]
 fn a_reorder_drops_the_context_that_it_turns_round() {
     let sandbox = Sandbox::with_set();
     sandbox.ok(&["edit"]);
