@@ -3,6 +3,8 @@
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 use serde::de::DeserializeOwned;
 use tempfile::{NamedTempFile, TempPath};
 
@@ -94,6 +96,18 @@ pub fn holds(path: &Path, bytes: &[u8]) -> Result<bool> {
 /// cut may leave it empty, so this is for what can be made again.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     Staged::write(path, bytes, |_| Ok(()))?.commit()
+}
+
+/// Writes those of `files` that do not exist, in parallel. It is for files named after their content.
+pub fn write_missing<T: Send, B: AsRef<[u8]>>(
+    files: impl IntoIterator<Item = (PathBuf, T)>,
+    bytes: impl Fn(T) -> Result<B> + Sync,
+) -> Result<()> {
+    // Equal files are written once: Windows refuses two renames to one name at a time.
+    let missing = FxHashMap::from_iter(files).into_par_iter();
+    missing
+        .filter(|(path, _)| !path.exists())
+        .try_for_each(|(path, file)| replace(&path, bytes(file)?.as_ref()))
 }
 
 /// Like [`replace`], for a file that holds someone's work: a power cut leaves the old one or the new.

@@ -87,6 +87,17 @@ impl<'a> Selected<'a> {
         self.requires().chain(self.context())
     }
 
+    /// Adds the way out to the `error` of a patch that does not apply, if there is one.
+    pub fn with_remedy(&self, error: Error) -> Error {
+        match self.patch.optional {
+            true => error.hint(format!(
+                "if an earlier patch has changed, `lfpatch edit --with {}` merges this one; if it leans on another optional patch, `lfpatch check --fix` finds that",
+                self.patch.id
+            )),
+            false => error,
+        }
+    }
+
     /// The variant's place among its patch's.
     pub fn variant_index(&self) -> usize {
         let position = self
@@ -182,6 +193,20 @@ impl<'a> Selection<'a> {
             selection.left_out.push((patch, why));
         }
         Ok(selection)
+    }
+
+    /// What its request gives in a release of another state of the set, which may lack some patches.
+    pub fn in_manifest<'m>(&self, manifest: &'m Manifest, release: &str) -> Result<Selection<'m>> {
+        let known = |patch: &Patch| Some(manifest.patch(&patch.id).ok()?.id.clone());
+        let taken = self.patches.iter().map(|it| it.patch);
+        let excluded = self.left_out.iter();
+        let excluded = excluded.filter(|(_, why)| *why == LeftOut::Excluded);
+        let request = Request {
+            with: taken.filter(|it| it.optional).filter_map(known).collect(),
+            without: excluded.filter_map(|(it, _)| known(it)).collect(),
+            ..Request::default_for(release, self.os)
+        };
+        Selection::unchecked(manifest, &request)
     }
 
     /// Its patches, marked `true`, among the default ones that were left out by choice, in order.

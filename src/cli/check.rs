@@ -29,7 +29,7 @@ pub fn run(app: &App, CheckArgs { fix, against }: CheckArgs) -> Result<()> {
         ),
         (
             &[Kind::DoesNotApply],
-            "`lfpatch apply --unlocked --release R` shows the nearest text",
+            "`lfpatch apply --unlocked --release R` shows the nearest text, and `lfpatch edit --with ID` merges an optional patch",
         ),
         (
             &[Kind::StaleLock],

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::identify::identify;
-use super::{Entry, Record, settle};
+use super::{Entry, Link, Record, settle};
 use crate::git::{Commit, WorkTree};
 use crate::selection::Selection;
 use crate::set::Set;
@@ -31,13 +31,14 @@ pub fn refuse_broken(old: &Set, new: &Set) -> Result<()> {
     Ok(())
 }
 
-/// Whether `entries` are the work tree's patches, and some that it left out on purpose.
+/// Whether `links` are the work tree's patches, and some that it left out on purpose.
 pub fn are_all_it_lacks(
     set: &Set,
     work: &WorkTree,
     record: &Record,
-    entries: &[Entry],
+    links: &[Link],
 ) -> Result<bool> {
+    let entries = links.iter().map(|link| &link.entry);
     let then = Selection::unchecked(&set.manifest, &record.request)?;
     let ids = |is_guest| -> FxHashSet<_> {
         let held = record.entries.iter().filter(|it| it.guest == is_guest);
@@ -48,30 +49,33 @@ pub fn are_all_it_lacks(
     let is_due = |it: &&Entry| {
         own.contains(&it.id) || !(left_out.contains(&it.id) || guests.contains(&it.id))
     };
-    let asked: FxHashSet<_> = entries.iter().map(|it| &it.id).collect();
+    let asked: FxHashSet<_> = entries.clone().map(|it| &it.id).collect();
     let commits = work.commits(record.base)?;
     let mut present = identify(&commits[1..], &record.entries)
         .into_iter()
         .flatten();
-    Ok(record.holds(entries.iter().filter(is_due)) && present.all(|it| asked.contains(&it.id)))
+    Ok(record.holds(entries.filter(is_due)) && present.all(|it| asked.contains(&it.id)))
 }
 
 /// Puts the commits that the work tree lacks on top of its own, by a merge that the user can
-/// finish. `commits` begin with the base, and then stand for `entries`.
-pub fn merge_in(
-    set: &Set,
-    work: &WorkTree,
-    record: &mut Record,
-    commits: &[Commit],
-    entries: Vec<Entry>,
-) -> Result<()> {
+/// finish.
+pub fn merge_in(set: &Set, work: &WorkTree, record: &mut Record, links: Vec<Link>) -> Result<()> {
     settle(work, record)?;
     record.forget_absent_guests(&work.commits(record.base)?);
     let held: FxHashSet<_> = record.entries.iter().map(|it| it.id.clone()).collect();
     let mut picks = Vec::new();
-    for (pair, entry) in commits.windows(2).zip(entries) {
+    for Link {
+        entry,
+        before,
+        commit,
+    } in links
+    {
         if !held.contains(&entry.id) {
-            picks.push(work.store(pair, &*set.context.progress)?[1]);
+            let parent = Commit {
+                tree: before,
+                ..commit.clone()
+            };
+            picks.push(work.store(&[parent, commit], &*set.context.progress)?[1]);
             record.entries.push(Entry {
                 guest: true,
                 ..entry

@@ -22,7 +22,8 @@ use crate::git::{Commit, Move, WorkTree};
 use crate::manifest::Manifest;
 use crate::patch::header::Header;
 use crate::selection::{LeftOut, Request, Selection};
-use crate::set::{Ground, Set, Step};
+use crate::set::{Effect, Ground, Set, Step};
+use crate::tree::Tree;
 use crate::{Error, Result, files};
 pub use export::{Bump, ExportOptions, Exported, ExportedPatch, Fate, export};
 pub use new::new;
@@ -48,10 +49,17 @@ pub fn open(set: &Set, request: &Request, id: Option<&str>) -> Result<Opened> {
         .map(|id| set.manifest.patch(id).map(|patch| &*patch.id))
         .transpose()?;
     let (selection, request) = selection_with(&set.manifest, request, id)?;
-    let (ground, steps) = set.prepare(&selection)?;
+    let (ground, patches) = set.prepare_effects(&selection)?;
     let path = set.work_path(FOLDER);
     let old = Record::recover(&path)?;
-    let (commits, entries) = commits(&selection, &ground, &steps)?;
+    let (base, links) = commits(&selection, &ground, patches);
+    let own = links.iter().filter(|link| !link.entry.guest);
+    let (mut commits, mut entries) = (vec![base], Vec::new());
+    for link in own {
+        commits.push(link.commit.clone());
+        entries.push(link.entry.clone());
+    }
+    let mut must_merge = entries.len() < links.len();
     let stands_alike = old.as_ref().is_some_and(|old| {
         old.request.release == request.release
             && old.ground == ground.pins[ground.pins.len() - 1].tree
@@ -71,11 +79,9 @@ pub fn open(set: &Set, request: &Request, id: Option<&str>) -> Result<Opened> {
             }
             match unexported(&work, &old)? {
                 None => (replace(set, &work, old, request, &commits, entries)?, false),
-                Some(_)
-                    if stands_alike && absent::are_all_it_lacks(set, &work, &old, &entries)? =>
-                {
+                Some(_) if stands_alike && absent::are_all_it_lacks(set, &work, &old, &links)? => {
                     old.request = request;
-                    absent::merge_in(set, &work, &mut old, &commits, entries)?;
+                    must_merge = true;
                     (old, true)
                 }
                 Some(why) => {
@@ -89,6 +95,9 @@ pub fn open(set: &Set, request: &Request, id: Option<&str>) -> Result<Opened> {
         }
         None => (create(set, &path, request, &commits, entries)?, false),
     };
+    if must_merge {
+        absent::merge_in(set, &WorkTree::open(&path)?, &mut record, links)?;
+    }
     if let Some(id) = id {
         stop_at(&WorkTree::open(&path)?, &mut record, id)?;
     }
@@ -169,27 +178,29 @@ fn create(
     Ok(record)
 }
 
+/// A patch as a commit.
+struct Link {
+    entry: Entry,
+    before: Tree,
+    commit: Commit,
+}
+
+/// The base's commit, and the patches'.
 fn commits(
     selection: &Selection<'_>,
     ground: &Ground,
-    steps: &[Step],
-) -> Result<(Vec<Commit>, Vec<Entry>)> {
-    let mut tree = ground.tree.clone();
-    let message = format!(
-        "Release {}\n\nThe tree that the patches stand on.\n",
-        selection.release.name
-    );
-    let (mut commits, mut entries) = (
-        vec![Commit {
-            author: message::author(&Header::default()),
-            message,
-            tree: tree.clone(),
-        }],
-        Vec::new(),
-    );
-    let mut next_free = rustc_hash::FxHashMap::default();
-    for (selected, step) in selection.patches.iter().zip(steps) {
-        step.apply(&mut tree)?;
+    patches: Vec<(Step, Effect)>,
+) -> (Commit, Vec<Link>) {
+    let base = Commit {
+        author: message::author(&Header::default()),
+        message: format!(
+            "Release {}\n\nThe tree that the patches stand on.\n",
+            selection.release.name
+        ),
+        tree: ground.tree.clone(),
+    };
+    let (mut links, mut next_free) = (Vec::new(), rustc_hash::FxHashMap::default());
+    for (selected, (step, effect)) in selection.patches.iter().zip(patches) {
         let (patch, header) = (selected.patch, Header::parse(step.diff.preamble()));
         let mut author = message::author(&header);
         // Every commit gets an author time of its own.
@@ -204,21 +215,27 @@ fn commits(
             &patch.id,
         );
         let (id, file) = (patch.id.clone(), selected.variant.file.clone());
-        entries.push(Entry {
+        let entry = Entry {
             id,
             file,
             digest: step.diff.text().digest(),
             seconds: author.seconds,
             message: message::essence(&message),
-            guest: false,
-        });
-        commits.push(Commit {
+            guest: effect.is_apart,
+        };
+        let [before, tree] = effect.trees;
+        let commit = Commit {
             author,
             message,
-            tree: tree.clone(),
+            tree,
+        };
+        links.push(Link {
+            entry,
+            before,
+            commit,
         });
     }
-    Ok((commits, entries))
+    (base, links)
 }
 
 fn stop_at(work: &WorkTree, record: &mut Record, id: &str) -> Result<()> {

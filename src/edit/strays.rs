@@ -19,11 +19,13 @@ pub fn refuse(
     candidates: &[Candidate<'_>],
 ) -> Result<()> {
     let recorded: FxHashSet<_> = record.entries.iter().map(|entry| &entry.id).collect();
-    let mut patches = selection.patches.clone();
-    patches.retain(|it| recorded.contains(&it.patch.id));
-    let steps = set.steps(&patches)?;
-    let precedent = Precedent::of(base, &steps);
-    let steps: FxHashMap<_, _> = patches.iter().map(|it| &it.patch.id).zip(&steps).collect();
+    let mut held = selection.clone();
+    held.patches.retain(|it| recorded.contains(&it.patch.id));
+    let steps = set.steps(&held.patches)?;
+    let effects = steps.iter().zip(set.effects(&held, base, &steps));
+    let precedent = Precedent::new(effects.filter_map(|(step, it)| Some((step, it?.trees))));
+    let ids = held.patches.iter().map(|it| &it.patch.id);
+    let steps: FxHashMap<_, _> = ids.zip(&steps).collect();
     let hint = "move it back with `git commit --fixup`; if it belongs there, export with --force";
     for candidate in candidates {
         if let Some((_, entry)) = candidate.origin {

@@ -192,7 +192,7 @@ impl Set {
         Ok((ground, steps))
     }
 
-    fn load(&self, selection: &Selection<'_>) -> Result<(Ground, Vec<Step>)> {
+    pub(super) fn load(&self, selection: &Selection<'_>) -> Result<(Ground, Vec<Step>)> {
         let name = &selection.release.name;
         if selection.unlocked {
             let locked = self.lock_if_any()?.and_then(|lock| lock.release(name));
@@ -215,7 +215,8 @@ impl Set {
         let mut tree = ground.tree.clone();
         let outcomes = steps
             .iter()
-            .map(|step| step.apply(&mut tree))
+            .zip(&selection.patches)
+            .map(|(step, it)| step.apply(&mut tree).map_err(|error| it.with_remedy(error)))
             .collect::<Result<_>>()?;
         match self.locked_result(selection)? {
             Some((_, result)) if result.tree != tree.id()? => Err(lock::stale(&[format!(

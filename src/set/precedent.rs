@@ -13,8 +13,15 @@ pub struct Precedent<'a>(FxHashMap<&'a [u8], [Tree; 2]>);
 impl<'a> Precedent<'a> {
     /// It ends at the first step that does not apply.
     pub fn of(ground: &Tree, steps: impl IntoIterator<Item = &'a Step>) -> Self {
-        let effects = effects(ground, steps).map(|(step, trees)| (step.diff.body(), trees));
-        Self(effects.collect())
+        Self::new(effects(ground, steps))
+    }
+
+    pub fn new(effects: impl Iterator<Item = (&'a Step, [Tree; 2])>) -> Self {
+        Self(
+            effects
+                .map(|(step, trees)| (step.diff.body(), trees))
+                .collect(),
+        )
     }
 
     pub fn forget(&mut self, step: &Step) {
@@ -56,7 +63,7 @@ impl<'a> Precedent<'a> {
 }
 
 /// Each step with the trees before and after it, up to the first that does not apply.
-fn effects<'a>(
+pub(super) fn effects<'a>(
     ground: &Tree,
     steps: impl IntoIterator<Item = &'a Step>,
 ) -> impl Iterator<Item = (&'a Step, [Tree; 2])> {

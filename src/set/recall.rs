@@ -1,4 +1,4 @@
-//! The set as it was when it was last locked. The lock itself holds only digests of its patches.
+//! The set as it was when it was locked. The lock itself holds only digests of its patches.
 
 use std::path::PathBuf;
 
@@ -8,6 +8,7 @@ use super::Set;
 use super::patches::Texts;
 use crate::digest::Sha256;
 use crate::lock::{self, Lock};
+use crate::toml_file::TomlFile;
 use crate::{Result, files};
 
 /// How many commits back a set that matches the lock is looked for.
@@ -21,37 +22,61 @@ impl Set {
         if files::holds(&manifest, text.as_bytes())? {
             return Ok(());
         }
-        // Equal files are written once: Windows refuses two renames to one name at a time.
-        let mut missing: Vec<_> = texts
+        let patches = texts
             .iter()
-            .map(|(file, text)| (self.kept(lock.patches[*file]), text))
-            .filter(|(path, _)| !path.exists())
-            .collect();
-        missing.sort_by(|a, b| a.0.cmp(&b.0));
-        missing.dedup_by(|a, b| a.0 == b.0);
-        missing
-            .par_iter()
-            .try_for_each(|(path, text)| files::replace(path, &text.saved_alike(text.bytes())))?;
+            .map(|(file, text)| (self.kept(lock.patches[*file]), text));
+        files::write_missing(patches, |text| Ok(text.saved_alike(text.bytes())))?;
+        // Only the merge of an optional patch looks further back than one lock.
+        if self.manifest.patches.iter().any(|patch| patch.optional) {
+            let old = self.lock_if_any()?;
+            let old = old.filter(|old| manifest_key(old) != manifest_key(lock));
+            let old = old.map(|old| (self.kept(predecessor_key(lock)), old));
+            files::write_missing(old, |old| old.text())?;
+        }
         files::replace(&manifest, text.as_bytes())
     }
 
     /// The set that `lock` describes, if the cache, the disk or the repository's history still has it.
     pub(super) fn as_locked(&self, lock: &Lock) -> Option<Self> {
-        let fits = |set: &Self| set.manifest_drift().is_ok_and(|drift| drift.is_empty());
         let committed = || {
-            let repository = self.repository().ok()?;
-            let mut history = repository.history().take(MAX_HISTORY);
             let text = lock.text().ok()?;
-            history.find_map(|rev| {
-                let then = repository.file_at(&rev, lock::PATH).ok()??;
-                (then == text.as_bytes()).then_some(())?;
-                self.at_revision(&repository, &rev).ok()?.filter(fits)
-            })
+            self.committed(|then| then == text.as_bytes()).next()
         };
-        let cached = self.cached(lock).filter(fits);
-        cached
-            .or_else(|| Self::open(&self.root, &self.context).ok().filter(fits))
+        let on_disk = || Self::open(&self.root, &self.context).ok();
+        self.cached(lock)
+            .or_else(|| on_disk().filter(Self::fits_lock))
             .or_else(committed)
+    }
+
+    /// The states in which the set was locked: those in the cache and then those in the
+    /// repository's history, each from the newest.
+    pub(super) fn earlier(&self) -> impl Iterator<Item = Self> {
+        let predecessor = |lock: &Lock| {
+            let path = self.kept(predecessor_key(lock));
+            Lock::parse(&TomlFile::read(&path, lock::PATH).ok()?).ok()
+        };
+        let locks = std::iter::successors(self.lock().ok().cloned(), predecessor);
+        let cached = locks
+            .take(MAX_HISTORY)
+            .filter_map(|lock| self.cached(&lock));
+        cached.chain(self.committed(|_| true))
+    }
+
+    /// The set in each commit whose lock is current, and has bytes that are `wanted`.
+    fn committed(&self, wanted: impl Fn(&[u8]) -> bool) -> impl Iterator<Item = Self> {
+        let repository = self.repository().ok();
+        let history = repository.iter().flat_map(|it| it.history());
+        let history: Vec<_> = history.take(MAX_HISTORY).collect();
+        history.into_iter().filter_map(move |rev| {
+            let repository = repository.as_ref()?;
+            wanted(&repository.file_at(&rev, lock::PATH).ok()??).then_some(())?;
+            let set = self.at_revision(repository, &rev).ok()?;
+            set.filter(Self::fits_lock)
+        })
+    }
+
+    fn fits_lock(&self) -> bool {
+        self.manifest_drift().is_ok_and(|drift| drift.is_empty())
     }
 
     fn cached(&self, lock: &Lock) -> Option<Self> {
@@ -60,11 +85,12 @@ impl Set {
             let bytes = fs_err::read(self.kept(*digest)).ok();
             (Self::relative_path(file), bytes)
         });
-        Some(Self {
+        let set = Self {
             staged: patches.collect(),
-            lock: self.lock.clone(),
+            lock: Ok(Some(lock.clone())).into(),
             ..Self::with_manifest(&self.root, &self.context, manifest).ok()?
-        })
+        };
+        set.fits_lock().then_some(set)
     }
 
     fn kept(&self, digest: Sha256) -> PathBuf {
@@ -79,4 +105,9 @@ fn manifest_key(lock: &Lock) -> Sha256 {
     let parts = results.map(|result| format!("{}{}", result.selection, result.tree));
     let digests = lock.patches.values().map(Sha256::to_string);
     Sha256::of(parts.chain(digests).collect::<String>())
+}
+
+/// Names the lock that `lock` first replaced.
+fn predecessor_key(lock: &Lock) -> Sha256 {
+    Sha256::of(format!("before {}", manifest_key(lock)))
 }

@@ -7,8 +7,8 @@ use rustc_hash::FxHashSet;
 use super::{Ground, Precedent, Set, Step};
 use crate::Result;
 use crate::lock::LockedRelease;
-use crate::manifest::{Patch, Release};
-use crate::selection::{LeftOut, Request, Selection};
+use crate::manifest::Release;
+use crate::selection::Selection;
 use crate::tree::Tree;
 
 impl Set {
@@ -92,16 +92,11 @@ impl Past<'_> {
     /// The series that the request for `selection` gave in the locked release.
     fn steps_then(&self, selection: &Selection<'_>) -> Result<Vec<Step>> {
         let set = self.then.as_ref().unwrap_or(self.now);
-        let known = |patch: &Patch| Some(set.manifest.patch(&patch.id).ok()?.id.clone());
-        let taken = selection.patches.iter().map(|it| it.patch);
-        let excluded = selection.left_out.iter();
-        let excluded = excluded.filter(|(_, why)| *why == LeftOut::Excluded);
-        let request = Request {
-            with: taken.filter(|it| it.optional).filter_map(known).collect(),
-            without: excluded.filter_map(|(it, _)| known(it)).collect(),
-            ..Request::default_for(&self.locked.name, selection.os)
-        };
-        set.steps(&Selection::unchecked(&set.manifest, &request)?.patches)
+        set.steps(
+            &selection
+                .in_manifest(&set.manifest, &self.locked.name)?
+                .patches,
+        )
     }
 }
 

@@ -21,23 +21,15 @@ fn listing(context: &Context, id: TreeId) -> PathBuf {
 }
 
 /// Keeps the list of the tree's files, and the bytes of those in `keep`.
-pub fn save(context: &Context, tree: &Tree, keep: &[&File]) -> Result<()> {
+pub fn save<'a>(context: &Context, tree: &Tree, keep: &[&'a File]) -> Result<()> {
     let listing = listing(context, tree.id()?);
     if !listing.exists() {
         Index::save_tree(&listing, tree, SystemTime::UNIX_EPOCH)?;
     }
     let folder = context.cache.folder("blobs")?;
-    // Equal files are written once: Windows refuses two renames to one name at a time.
-    let blobs = keep.par_iter().map(|file| Ok((file.blob.id()?, file)));
-    let blobs: FxHashMap<_, _> = blobs.collect::<Result<_>>()?;
-    blobs.par_iter().try_for_each(|(id, file)| {
-        let path = folder.join(id.to_string());
-        if path.exists() {
-            Ok(())
-        } else {
-            files::replace(&path, &file.blob.bytes()?)
-        }
-    })
+    let named = |file: &&'a File| Ok((folder.join(file.blob.id()?.to_string()), *file));
+    let blobs: Vec<_> = keep.par_iter().map(named).collect::<Result<_>>()?;
+    files::write_missing(blobs, |file| file.blob.bytes())
 }
 
 /// The tree `id` that `folder` once held: from the history of the repository around it or around

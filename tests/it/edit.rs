@@ -547,6 +547,58 @@ fn an_optional_patch_that_an_export_would_break_is_merged_in() {
 }
 
 #[test]
+fn optional_patches_that_a_hand_edit_broke_are_merged_from_where_they_last_applied() {
+    for memory in ["lock", "cache", "history"] {
+        let sandbox = Sandbox::with_set();
+        set_key(&sandbox, "2", "optional = true");
+        let rival = line_patch(
+            "f.c",
+            &numbered(40).replace("line 5", "five"),
+            "line 7",
+            "seven",
+        );
+        sandbox.add_patch("4", rival, "optional = true\nconflicts = [\"2\", \"3\"]\n");
+        sandbox.ok(&["lock"]);
+        let mut merge = vec!["edit", "--with", "2"];
+        if memory == "history" {
+            sandbox.commit(".", "before");
+        }
+        sandbox.replace("patches/1.patch", "+five", "+V");
+        sandbox.ok(&["lock"]);
+        sandbox.replace("patches/1.patch", "+V", "+FIVE");
+        match memory {
+            "lock" => merge.push("--unlocked"),
+            _ => drop(sandbox.ok(&["lock"])),
+        }
+        if memory == "history" {
+            sandbox.ok(&["clean", "--cache"]);
+        }
+        let refusal = sandbox.run(&["apply", "--unlocked", "--with", "2"]);
+        refusal.exits(3).says("`lfpatch edit --with 2` merges");
+        sandbox.run(&merge).exits(3).says("cherry-pick --continue");
+        // Giving the merge up does not drop the patch.
+        sandbox.git(WORK, &["cherry-pick", "--abort"]);
+        sandbox.ok(&["export"]).says("2 patches unchanged");
+
+        sandbox.run(&merge).exits(3);
+        let edited = numbered(40).replace("line 5", "FIVE");
+        sandbox.write(&format!("{WORK}/f.c"), edited.replace("line 6", "six"));
+        sandbox.git(WORK, &["commit", "-qa", "--no-edit"]);
+        sandbox.ok(&["export"]).says("changed 2");
+        sandbox.ok(&["edit", "4"]);
+        sandbox.ok(&["export"]).says("changed 4");
+        for (flags, old, new) in [
+            (["--with=2", "--os=linux"], "line 6", "six"),
+            (["--with=4", "--without=3"], "line 7", "seven"),
+        ] {
+            sandbox.ok(&[&["apply"][..], &flags].concat());
+            assert_eq!(sandbox.read("build/tree/f.c"), edited.replace(old, new));
+        }
+        sandbox.ok(&["check", "--fix"]);
+    }
+}
+
+#[test]
 fn a_fixup_does_not_go_to_another_commit_of_the_same_subject() {
     let sandbox = Sandbox::with_set();
     sandbox.ok(&["edit"]);

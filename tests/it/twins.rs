@@ -301,6 +301,24 @@ fn export_stops_where_git_took_a_later_patch_to_a_twin() {
     assert_eq!(sandbox.read("build/tree/k.c"), tune(&new));
 }
 
+#[test]
+fn export_stops_where_git_took_a_broken_optional_patch_to_a_twin() {
+    let file = |arms: &str| format!("void f() {{\n{arms}}}\n");
+    let (sandbox, old) = (Sandbox::with_empty_set(), file(&arms(&["q4"])));
+    sandbox.write("base/k.c", &old);
+    sandbox.add_patch("1", line_patch("f.c", &numbered(40), "line 5", "five"), "");
+    let tuned = old.replace("step 7;", "tuned;");
+    sandbox.add_patch("2", diff("k.c", &old, &tuned), "optional = true\n");
+    sandbox.ok(&["lock"]);
+    let new = arms(&["q4", "q8"]).replacen("step 1;", "changed;", 1);
+    let new = file(&new.replace("step 9;", "last;"));
+    sandbox.write("patches/1.patch", diff("k.c", &old, &new));
+    sandbox.ok(&["lock"]);
+    sandbox.ok(&["edit", "--with", "2"]);
+    let refusal = sandbox.run(&["export"]).exits(3);
+    refusal.says("a change went from `case q4:` to similar lines in `case q8:`");
+}
+
 /// `tunes` changes the arm `q4`, and `grows` comes before it and adds one below.
 fn grown_set(as_layer: bool) -> (Sandbox, &'static str) {
     let sandbox = Sandbox::with_empty_set();
