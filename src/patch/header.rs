@@ -29,7 +29,7 @@ pub fn starts_mail(text: &[u8]) -> bool {
 
 impl Header {
     pub fn parse(preamble: &[u8]) -> Self {
-        let text = preamble.to_str_lossy();
+        let text = readable(preamble);
         let mut header = Self::default();
         let mut lines = text
             .lines()
@@ -151,5 +151,10 @@ fn decode_words(value: &str) -> String {
         }
         bytes.extend(rest.bytes());
     }
-    bytes.to_str_lossy().into_owned()
+    readable(&bytes)
+}
+
+/// Git ends a commit's message at a NUL, and would drop the rest.
+fn readable(bytes: &[u8]) -> String {
+    bytes.to_str_lossy().replace('\0', "\u{fffd}")
 }

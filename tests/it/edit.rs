@@ -505,6 +505,17 @@ fn the_id_of_a_patch_that_was_dropped_or_absorbed_is_not_given_out_again() {
 }
 
 #[test]
+fn a_nul_in_a_description_does_not_cut_it_short() {
+    for subject in ["a\0b", "=?UTF-8?q?a=00b?="] {
+        let sandbox = Sandbox::with_set();
+        sandbox.replace("patches/1.patch", "Spell five", subject);
+        sandbox.ok(&["lock"]);
+        sandbox.ok(&["edit"]);
+        assert_eq!(export(&sandbox, &[]), [""; 0]);
+    }
+}
+
+#[test]
 fn a_reorder_drops_the_context_that_it_turns_round() {
     let sandbox = Sandbox::with_set();
     sandbox.ok(&["edit"]);
