@@ -219,7 +219,7 @@ impl<'a> Claim<'a> {
             .any(|(patch, why)| patch.id == self.patch.id && *why == LeftOut::Optional)
         {
             selection =
-                Selection::unchecked(&set.manifest, &selection.request_with(&self.patch.id)?)?;
+                Selection::unchecked(&set.manifest, &selection.request_with(&[&self.patch.id])?)?;
         }
         let earlier: Vec<_> = set
             .manifest

@@ -244,7 +244,7 @@ impl<'a> Selection<'a> {
                 .filter(|(_, why)| *why == LeftOut::Optional)
             {
                 extras.push((
-                    Self::unchecked(manifest, &default.request_with(&patch.id)?)?,
+                    Self::unchecked(manifest, &default.request_with(&[&patch.id])?)?,
                     Some(&*patch.id),
                 ));
             }
@@ -265,11 +265,11 @@ impl<'a> Selection<'a> {
             .collect())
     }
 
-    /// The request that adds the optional patch `id` to this selection: with the optional patches
-    /// that it depends on, and without those that conflict with it and all that depends on them.
-    pub fn request_with(&self, id: &str) -> Result<Request> {
+    /// The request that adds these optional patches to the default ones: with the optional patches
+    /// that they depend on, and without those that conflict with them and all that depends on those.
+    pub fn request_with(&self, ids: &[&str]) -> Result<Request> {
         let mut request = Request {
-            with: vec![id.into()],
+            with: ids.iter().map(ToString::to_string).collect(),
             unlocked: self.unlocked,
             ..Request::default_for(&self.release.name, self.os)
         };

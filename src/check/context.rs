@@ -17,7 +17,7 @@ use crate::tree::Tree;
 pub struct Needs<'a> {
     pub selected: Selected<'a>,
     /// Declared or not.
-    needed: Vec<&'a str>,
+    pub needed: Vec<&'a str>,
     /// Declared, applied before it, and of no use to it.
     needless: Vec<&'a str>,
 }

@@ -2,6 +2,7 @@
 
 mod context;
 mod history;
+mod optional;
 mod rules;
 
 use std::collections::BTreeMap;
@@ -183,7 +184,10 @@ fn examine(set: &Set, options: &Options) -> Result<(Report, Option<String>)> {
     }
     let replays = jobs
         .par_iter()
-        .map(|((selection, optional), ground)| replay(selection, *optional, ground, &steps));
+        .map(|((selection, optional), ground)| match optional {
+            Some(id) => optional::replay(selection, id, ground, &steps),
+            None => replay(selection, None, ground, &steps),
+        });
     let replays: Vec<Replayed<'_>> = replays.collect::<Result<_>>()?;
     let (context_findings, fixed_manifest) = context::review(set, &replays)?;
     report.patches = rows(set, &replays);

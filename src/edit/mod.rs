@@ -126,7 +126,7 @@ fn selection_with<'a>(
             os: Some(selection.os),
             ..request.clone()
         },
-        Some((patch, LeftOut::Optional)) => selection.request_with(&patch.id)?,
+        Some((patch, LeftOut::Optional)) => selection.request_with(&[&patch.id])?,
         Some((patch, _)) => {
             return Err(Error::invalid(format!(
                 "patch {} is not applied in {}",

@@ -7,6 +7,7 @@ mod record;
 mod replay;
 mod resolution;
 mod state;
+mod taken;
 mod words;
 
 use std::collections::BTreeMap;

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::loss::{Effect, Original};
 use super::merge::{Merged, Renames, merge};
 use super::state::{Resolution, State, tree_folder};
-use super::{PatchReport, Status, resolution};
+use super::{PatchReport, Status, resolution, taken};
 use crate::patch::{Outcome, PatchText, write};
 use crate::selection::{Selected, Selection};
 use crate::set::{Set, Step};
@@ -49,6 +49,24 @@ struct Job<'a, 'j> {
     old_outcome: &'j Outcome,
     onto: &'j Tree,
     renames: &'j Renames,
+    /// The patches after it in the selection.
+    later: &'j [Old<'a, 'j>],
+}
+
+/// A patch on the old ground.
+struct Old<'a, 'j> {
+    selected: Selected<'a>,
+    step: &'j Step,
+    /// Before it, and after it.
+    trees: [Tree; 2],
+    outcome: Outcome,
+}
+
+impl Old<'_, '_> {
+    fn effect(&self) -> Effect<'_> {
+        let [before, after] = &self.trees;
+        Effect { before, after }
+    }
 }
 
 impl<'a> Replay<'a, '_> {
@@ -77,24 +95,28 @@ impl<'a> Replay<'a, '_> {
         new_ground: &Tree,
         renames: &Renames,
     ) -> Result<()> {
-        let (mut old, mut new) = (old_ground.clone(), new_ground.clone());
-        let mut skipped: Vec<(&str, &Step)> = Vec::new();
-        let known = self.done.len();
+        let (mut old, mut series) = (old_ground.clone(), Vec::new());
         for (selected, step) in selection.patches.iter().zip(steps) {
             let before = old.clone();
-            let old_outcome = step.apply(&mut old).context(
-                || "the set does not apply to its locked base, so there is nothing to merge from",
-            )?;
+            let outcome = step.apply(&mut old).map_err(|it| selected.with_remedy(it));
+            series.push(Old {
+                selected: *selected,
+                step,
+                outcome: outcome.context(|| "the set does not apply to its locked base, so there is nothing to merge from")?,
+                trees: [before, old.clone()],
+            });
+        }
+        let mut skipped: Vec<(&str, &Step)> = Vec::new();
+        let (mut new, known) = (new_ground.clone(), self.done.len());
+        for (place, old @ Old { selected, step, .. }) in series.iter().enumerate() {
             let job = Job {
                 selected: *selected,
                 step,
-                old: Effect {
-                    before: &before,
-                    after: &old,
-                },
-                old_outcome: &old_outcome,
+                old: old.effect(),
+                old_outcome: &old.outcome,
                 onto: &new,
                 renames,
+                later: &series[place + 1..],
             };
             let result = match self.done[..known]
                 .iter()
@@ -189,6 +211,9 @@ impl<'a> Replay<'a, '_> {
             } else {
                 report.status = Status::Conflicted
             }
+        } else if self.is_under_later(job)? {
+            report = PatchReport::new(&job.selected, Status::Absorbed);
+            result = Some(job.onto.clone());
         }
         let text = result
             .as_ref()
@@ -203,6 +228,24 @@ impl<'a> Replay<'a, '_> {
             self.stop = Some(tree);
         }
         Ok(result)
+    }
+
+    /// Only the later patches that always come with this one count: another may undo a part of it
+    /// that some selection needs.
+    fn is_under_later(&self, job: &Job<'_, '_>) -> Result<bool> {
+        let selections = Selection::covering(&self.set.manifest, &self.state.release)?;
+        let key = |it: &Selected<'_>| std::ptr::from_ref(it.variant);
+        let selections: Vec<_> = selections
+            .iter()
+            .map(|(it, _)| FxHashSet::from_iter(it.patches.iter().map(key)))
+            .filter(|variants| variants.contains(&key(&job.selected)))
+            .collect();
+        let later = job.later.iter().filter(|old| {
+            let variant = key(&old.selected);
+            selections.iter().all(|it| it.contains(&variant))
+        });
+        let later = later.map(|old| (old.step, old.effect()));
+        taken::is_under_later((job.step, job.old), later, job.onto, job.renames)
     }
 
     fn losses(&self, job: &Job<'_, '_>, result: &Tree, whole: &Tree) -> Result<Vec<String>> {

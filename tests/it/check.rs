@@ -348,6 +348,50 @@ fn an_optional_patch_is_replayed_without_what_it_conflicts_with() {
 }
 
 #[test]
+fn the_context_between_optional_patches_is_found() {
+    let (sandbox, text) = (Sandbox::with_set(), numbered(40));
+    let changed = |lines: &[&str]| {
+        let change = |text: String, line: &&str| with_line(&text, &format!("line {line}"), line);
+        lines.iter().fold(text.clone(), change)
+    };
+    for (id, path, under, line, keys) in [
+        ("rival", "g.c", &[][..], "11", "conflicts = [\"a\"]"),
+        ("a", "g.c", &[], "10", ""),
+        ("b", "g.c", &["10"], "12", ""),
+        ("c", "f.c", &[], "20", ""),
+        ("d", "g.c", &["11"], "8", ""),
+    ] {
+        let patch = line_patch(path, &changed(under), &format!("line {line}"), line);
+        sandbox.add_patch(id, patch, &format!("optional = true\n{keys}\n"));
+    }
+    let both = line_patch("g.c", &changed(&["10", "12"]), "line 14", "14")
+        + &line_patch("f.c", &changed(&["20"]), "line 21", "21");
+    sandbox.add_patch("e", both, "optional = true\n");
+    sandbox.ok(&["lock"]);
+    sandbox
+        .run(&["check"])
+        .exits(1)
+        .says("patch b leans on the text of a");
+    sandbox.ok(&["check", "--fix"]);
+    let set = lfpatch::set::Set::open(&sandbox.path(""), &sandbox.context()).unwrap();
+    let contexts = set.manifest.patches[3..]
+        .iter()
+        .map(|it| it.context.join(" "));
+    assert_eq!(Vec::from_iter(contexts), ["", "", "a", "", "rival", "b c"]);
+    sandbox.ok(&["apply", "--with", "a,b,c,e"]);
+
+    // This one applies beside `f`, but only since that displaces patch 3.
+    let patches = [("f", "line 2", "conflicts = [\"3\"]"), ("g", "line 30", "")];
+    for (id, line, keys) in patches {
+        let patch = line_patch("g.c", &text, line, id);
+        sandbox.add_patch(id, patch, &format!("optional = true\n{keys}\n"));
+    }
+    sandbox.ok(&["lock"]);
+    let report = sandbox.run(&["check", "--fix"]).exits(1);
+    report.says("does-not-apply: patch g");
+}
+
+#[test]
 fn docs_writes_the_table_and_notices_drift() {
     let sandbox = layered_set();
     sandbox

@@ -824,3 +824,85 @@ fn a_layer_that_was_edited_in_place_comes_from_the_cache() {
         .ok(&["rebase", "--layer", "--onto", "layer"])
         .says("merged");
 }
+
+/// Each patch changes `f.c` from one of `states` to the next, and upstream goes to `upstream`.
+/// A state is the words for lines 5, 20 and 35.
+fn chained(states: &[&str], upstream: &str, last_keys: &str) -> Sandbox {
+    let sandbox = Sandbox::with_empty_set();
+    sandbox.write("base/f.c", with_words(states[0]));
+    for (number, pair) in (1..).zip(states.windows(2)) {
+        let patch = diff("f.c", &with_words(pair[0]), &with_words(pair[1]));
+        let keys = if number + 1 == states.len() {
+            last_keys
+        } else {
+            ""
+        };
+        sandbox.add_patch(&number.to_string(), patch, keys);
+    }
+    sandbox.ok(&["lock"]);
+    sandbox.write("next/f.c", with_words(upstream));
+    sandbox
+}
+
+fn with_words(state: &str) -> String {
+    let lines = ["line 5", "line 20", "line 35"]
+        .into_iter()
+        .zip(state.chars());
+    lines.fold(numbered(40), |text, (line, word)| {
+        with_line(&text, line, &format!("{line}{word}"))
+    })
+}
+
+#[test]
+fn patches_that_upstream_took_at_once_are_absorbed_and_no_others() {
+    let windows = "os = \"windows\"\n";
+    for (states, upstream, keys, statuses, result) in [
+        (
+            &["aaa", "baa", "caa", "daa"][..],
+            "daa",
+            "",
+            "absorbed absorbed absorbed",
+            "daa",
+        ),
+        (
+            &["aaa", "baa", "bba", "cba", "dba"],
+            "caz",
+            "",
+            "absorbed clean absorbed clean",
+            "dbz",
+        ),
+        // The last also takes out a part of one that upstream did not take.
+        (
+            &["aaa", "baa", "bbb", "cab"],
+            "caa",
+            "",
+            "absorbed clean merged",
+            "cab",
+        ),
+        (&["aaa", "baa", "caa"], "zaa", "", "conflicted blocked", ""),
+        (&["aaa", "bba", "cba"], "caa", "", "conflicted absorbed", ""),
+        // The second only undoes the first, which upstream never had.
+        (&["aaa", "baa", "aba"], "zba", "", "conflicted blocked", ""),
+        // Other systems would lose line 20.
+        (
+            &["aaa", "bba", "caa"],
+            "caa",
+            windows,
+            "conflicted absorbed",
+            "",
+        ),
+    ] {
+        let sandbox = chained(states, upstream, keys);
+        let report = sandbox
+            .run(&["rebase", "--onto", "next", "--dry-run", "--json"])
+            .json();
+        let patches = report["patches"].as_array().unwrap().iter();
+        let found: Vec<_> = patches.map(|it| it["status"].as_str().unwrap()).collect();
+        assert_eq!(found.join(" "), statuses, "{states:?}");
+        if !result.is_empty() {
+            sandbox.ok(&["rebase", "--onto", "next"]);
+            sandbox.ok(&["apply"]);
+            assert_eq!(sandbox.read("build/tree/f.c"), with_words(result));
+        }
+    }
+}
