@@ -107,10 +107,22 @@ impl Set {
 
     /// The optional patches of `release` with which the series does not apply to `ground`, and why.
     pub fn misfits(&self, release: &Release, ground: &Tree) -> Result<Vec<(&str, Error)>> {
+        // The last selection's patches, each with the tree after it. The next one starts where they part.
+        let mut trail: Vec<(&Variant, Tree)> = Vec::new();
         let selections = Selection::covering(&self.manifest, &release.name)?.into_iter();
         let misfits = selections.filter_map(|(selection, id)| {
-            let (id, steps) = (id?, self.steps(&selection.patches));
-            let outcome = steps.and_then(|steps| Step::apply_all(&steps, &mut ground.clone()));
+            let (id, pairs) = (id?, trail.iter().zip(&selection.patches));
+            let shared = pairs.take_while(|((variant, _), it)| std::ptr::eq(*variant, it.variant));
+            trail.truncate(shared.count());
+            let rest = &selection.patches[trail.len()..];
+            let outcome = self.steps(rest).and_then(|steps| {
+                rest.iter().zip(steps).try_for_each(|(it, step)| {
+                    let mut tree = trail.last().map_or(ground, |(_, tree)| tree).clone();
+                    step.apply(&mut tree)?;
+                    trail.push((it.variant, tree));
+                    Ok(())
+                })
+            });
             Some((id, outcome.err()?))
         });
         Ok(misfits.collect())

@@ -348,6 +348,29 @@ fn an_optional_patch_is_replayed_without_what_it_conflicts_with() {
 }
 
 #[test]
+fn each_optional_patch_is_tried_in_its_own_series() {
+    let (sandbox, text) = (Sandbox::with_set(), numbered(40));
+    for (id, line, keys) in [
+        ("fits", "line 20", ""),
+        ("too", "line 20", ""),
+        ("broken", "line 5", ""),
+        ("instead", "line 5", "conflicts = [\"1\"]"),
+        ("again", "line 6", ""),
+    ] {
+        let patch = line_patch("f.c", &text, line, id);
+        sandbox.add_patch(id, patch, &format!("optional = true\n{keys}\n"));
+    }
+    let set = lfpatch::set::Set::open(&sandbox.path(""), &sandbox.context()).unwrap();
+    let release = &set.manifest.releases[0];
+    let ground = set.ground(release, None).unwrap();
+    let misfits = set.misfits(release, &ground.tree).unwrap();
+    assert_eq!(
+        Vec::from_iter(misfits.iter().map(|it| it.0)),
+        ["broken", "again"]
+    );
+}
+
+#[test]
 fn the_context_between_optional_patches_is_found() {
     let (sandbox, text) = (Sandbox::with_set(), numbered(40));
     let changed = |lines: &[&str]| {
