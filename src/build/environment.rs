@@ -90,7 +90,7 @@ impl Tools {
             std::env::join_paths(&tools.path)
                 .context(|| "the cache's path cannot be part of PATH")?,
         );
-        tools.identity = Identity::of(&tools, recipe);
+        tools.identity = Identity::of(&tools, recipe, &context.cache);
         Ok(tools)
     }
 

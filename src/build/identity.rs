@@ -10,8 +10,10 @@ use regex::Regex;
 use serde::Serialize;
 
 use super::environment::{Environment, Tools, find_program, first_line};
+use super::rustup;
+use crate::cache::Cache;
 use crate::digest::Sha256;
-use crate::recipe::{Kind, Recipe};
+use crate::recipe::{Kind, Recipe, parts};
 
 /// What a script or a makefile may run without the recipe's naming it.
 const USUAL: [&str; 13] = [
@@ -29,7 +31,7 @@ pub(super) struct Identity {
 }
 
 impl Identity {
-    pub fn of(tools: &Tools, recipe: &Recipe) -> Self {
+    pub fn of(tools: &Tools, recipe: &Recipe, cache: &Cache) -> Self {
         let variables = tools.variables();
         let expand = |text: &str| variables.expand(text).unwrap_or_else(|_| text.to_owned());
         let mut environment = tools.environment.clone();
@@ -50,8 +52,9 @@ impl Identity {
         let examine = |name: String| {
             let program = find_program(&name, &path).filter(|it| !is_pinned(it))?;
             let is_needed = compilers.contains(&name);
+            let ask = || version(&program, &environment, is_needed);
             let version = (is_needed || is_compiler(&name))
-                .then(|| version(&program, &environment, is_needed))
+                .then(|| rustup::remembered(cache, &program, &environment, ask))
                 .flatten();
             Some((name, version, looks(&program)?))
         };
@@ -109,9 +112,8 @@ fn texts(recipe: &Recipe, environment: &Environment) -> impl Iterator<Item = Str
 /// `text`, and its parts as a shell or an option would take them. A relative path is left out, since
 /// it leads into the tree.
 fn words(text: &str) -> Vec<String> {
-    let parts = text.split(|sign: char| sign.is_whitespace() || "=,;|&<>()`'\"".contains(sign));
     let is_program = |word: &&str| Path::new(word).is_absolute() || !word.contains(['/', '\\']);
-    parts
+    parts(text)
         .chain([text])
         .filter(is_program)
         .map(String::from)
@@ -138,7 +140,7 @@ fn version(program: &Path, environment: &Environment, is_needed: bool) -> Option
 }
 
 /// Where a program really is, its size and its time. `None` for a file that is no program.
-fn looks(program: &Path) -> Option<String> {
+pub(super) fn looks(program: &Path) -> Option<String> {
     let real = fs_err::canonicalize(program).ok()?;
     let metadata = fs_err::metadata(&real).ok()?;
     #[cfg(unix)]

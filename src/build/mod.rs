@@ -15,6 +15,7 @@ mod environment;
 mod identity;
 mod log;
 mod outputs;
+mod rustup;
 mod store;
 mod workshop;
 

@@ -8,7 +8,7 @@ use walkdir::WalkDir;
 use super::{Bench, Gate};
 use crate::Result;
 use crate::digest::Sha256;
-use crate::recipe::Variables;
+use crate::recipe::{Variables, parts};
 use crate::trial::Engine;
 
 const SHELLS: [&str; 3] = ["sh", "bash", "dash"];
@@ -138,9 +138,13 @@ fn names_in(word: &str) -> Vec<String> {
     let short_option = word.strip_prefix('-').filter(|rest| !rest.starts_with('-'));
     names.extend(short_option.and_then(|rest| rest.get(1..)));
     names.extend(word.split(['=', ',', ';', ':', '@']));
-    names.extend(word.split(|sign: char| sign.is_whitespace() || "=,;:|&<>()`'\"".contains(sign)));
-    let parts = names.iter().filter_map(|name| model_parts(name)).flatten();
-    names.iter().map(ToString::to_string).chain(parts).collect()
+    names.extend(parts(word).flat_map(|part| part.split(':')));
+    let models = names.iter().filter_map(|name| model_parts(name)).flatten();
+    names
+        .iter()
+        .map(ToString::to_string)
+        .chain(models)
+        .collect()
 }
 
 /// llama.cpp is given `NAME-00001-of-00003.gguf`, and finds the rest.

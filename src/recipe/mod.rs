@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use load::{FOLDER, names};
 pub use platform::Platform;
 pub use template::Variables;
+pub(crate) use template::parts;
 
 use crate::{Error, Result};
 

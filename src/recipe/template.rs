@@ -82,3 +82,8 @@ fn enclosed_name<'a>(text: &'a str, open: &str, close: &str) -> Option<(&'a str,
     let (name, after) = text.split_at(text.find(|letter: char| !letter.is_ascii_lowercase())?);
     Some((name, after.strip_prefix(close)?)).filter(|_| !name.is_empty())
 }
+
+/// The parts of a command's word, as a shell or an option may take them.
+pub(crate) fn parts(word: &str) -> impl Iterator<Item = &str> {
+    word.split(|sign: char| sign.is_whitespace() || "=,;|&<>()`'\"".contains(sign))
+}

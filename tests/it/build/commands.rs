@@ -189,6 +189,50 @@ fn an_incremental_build_keeps_its_files_until_a_path_changes() {
 
 #[cfg(unix)]
 #[test]
+fn rustup_is_asked_for_a_version_only_after_what_it_goes_by_has_changed() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    let recipe = "outputs = [\"out\"]\ncommands.build = [[\"sh\", \"-c\", \"rustc > out\"]]";
+    let sandbox = set_over(&[("word", "plain\n")], recipe);
+    let install = |file: &str, line: &str| {
+        sandbox.write(file, format!("#!/bin/sh\n{line}\n"));
+        fs_err::set_permissions(sandbox.path(file), PermissionsExt::from_mode(0o755)).unwrap();
+    };
+    let proxy = "cd $RUSTUP_HOME; echo $1 >> asked
+        toolchains/${RUSTUP_TOOLCHAIN:-$(cat settings.toml)}/bin/rustc";
+    install("tools/rustup", proxy);
+    symlink("rustup", sandbox.path("tools/rustc")).unwrap();
+    let build = |toolchain: &str, version: &str, is_asked: bool| {
+        sandbox.write("rustup/asked", "");
+        let mut command = sandbox.command(&["build"]);
+        command
+            .env("PATH", sandbox.path("tools:/usr/bin:/bin"))
+            .env("RUSTUP_HOME", sandbox.path("rustup"))
+            .env("RUSTUP_TOOLCHAIN", toolchain);
+        sandbox.output(&mut command).exits(0);
+        assert_eq!(sandbox.read("build/cpu/bin/out").trim(), version);
+        assert_eq!(sandbox.read("rustup/asked").contains("--version"), is_asked);
+    };
+    install("rustup/toolchains/a/bin/rustc", "echo 1");
+    install("rustup/toolchains/b/bin/rustc", "echo 2");
+    sandbox.write("rustup/settings.toml", "a");
+    build("", "1", true);
+    build("", "1", false);
+    build("b", "2", true);
+    sandbox.write("rustup/settings.toml", "b");
+    build("", "2", true);
+    install("rustup/toolchains/b/bin/rustc", "echo 33");
+    build("", "33", true);
+
+    install("own/bin/rustc", "cat version");
+    symlink("../../own", sandbox.path("rustup/toolchains/linked")).unwrap();
+    for version in ["4", "5"] {
+        sandbox.write("rustup/version", version);
+        build("linked", version, true);
+    }
+}
+
+#[cfg(unix)]
+#[test]
 fn another_version_of_a_program_that_the_build_runs_builds_again() {
     use std::os::unix::fs::PermissionsExt;
     let sandbox = set_over(
