@@ -51,11 +51,13 @@ fn state(program: &Path, environment: &Environment) -> Option<Sha256> {
     }
     let home = Path::new(environment.get("RUSTUP_HOME")?);
     let settings = fs_err::read_to_string(home.join("settings.toml")).ok()?;
+    let toolchains = fs_err::canonicalize(home.join("toolchains")).ok()?;
     let mut compilers = Vec::new();
-    for entry in fs_err::read_dir(home.join("toolchains")).ok()? {
-        let entry = entry.ok()?;
-        entry.file_type().ok()?.is_dir().then_some(())?;
-        compilers.push(looks(&entry.path().join("bin").join(executable("rustc"))));
+    for entry in fs_err::read_dir(&toolchains).ok()? {
+        let named = entry.ok()?.path();
+        let real = fs_err::canonicalize(&named).ok()?;
+        real.starts_with(&toolchains).then_some(())?;
+        compilers.push((named, looks(&real.join("bin").join(executable("rustc")))));
     }
     compilers.sort();
     let state = (program, own, environment, settings, compilers);
