@@ -68,6 +68,14 @@ impl Lines {
         Ok(lines)
     }
 
+    pub fn total(&self) -> usize {
+        self.added
+            .values()
+            .chain(self.removed.values())
+            .map(Vec::len)
+            .sum()
+    }
+
     /// Whether it adds `line` anywhere, and whether it removes it.
     pub fn changes(&self, line: &BStr) -> [bool; 2] {
         [&self.added, &self.removed].map(|side| side.get(line).is_some_and(|it| !it.is_empty()))

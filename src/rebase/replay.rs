@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use bstr::BString;
 use rustc_hash::FxHashSet;
 
+use super::lines::Lines;
 use super::loss::{Effect, Original};
 use super::merge::{Merged, Renames, merge};
 use super::state::{Resolution, State, tree_folder};
@@ -161,7 +162,7 @@ impl<'a> Replay<'a, '_> {
     fn patch(&mut self, job: &Job<'a, '_>, skipped: &[(&str, &Step)]) -> Result<Option<Tree>> {
         let (patch, file) = (job.selected.patch, &job.selected.variant.file);
         let Merged {
-            tree,
+            mut tree,
             whole,
             conflicts,
         } = merge(
@@ -201,19 +202,24 @@ impl<'a> Replay<'a, '_> {
                 report.status = Status::Absorbed;
             }
             (report.lost, report.retired) = (resolution.lost, resolution.reason);
-        } else if conflicts.is_empty() {
-            report.status = job.status(&tree)?;
-            if report.status == Status::Merged {
+        } else {
+            if conflicts.is_empty() {
+                report.status = job.status(&tree)?;
+            }
+            let may_be_taken = match report.status {
+                Status::Merged => job.is_partly_upstream(&tree)?,
+                status => status == Status::Conflicted,
+            };
+            if may_be_taken && self.is_under_later(job)? {
+                report = PatchReport::new(&job.selected, Status::Absorbed);
+                tree = job.onto.clone();
+            } else if report.status == Status::Merged {
                 report.lost = self.losses(job, &tree, &whole)?;
             }
-            if report.lost.is_empty() {
-                result = Some(tree.clone())
-            } else {
-                report.status = Status::Conflicted
+            if !report.lost.is_empty() {
+                report.status = Status::Conflicted;
             }
-        } else if self.is_under_later(job)? {
-            report = PatchReport::new(&job.selected, Status::Absorbed);
-            result = Some(job.onto.clone());
+            result = (report.status != Status::Conflicted).then(|| tree.clone());
         }
         let text = result
             .as_ref()
@@ -353,6 +359,12 @@ impl Job<'_, '_> {
     /// Whether it did something, and has nothing left to do. A change of mode would still apply.
     fn is_spent(&self, result: &Tree) -> Result<bool> {
         Ok(self.onto.diff(result)?.is_empty() && !self.old.before.diff(self.old.after)?.is_empty())
+    }
+
+    /// Whether the merge into `result` left out some of its lines.
+    fn is_partly_upstream(&self, result: &Tree) -> Result<bool> {
+        let count = |old: &Tree, new| Lines::of(&old.diff(new)?).map(|lines| lines.total());
+        Ok(count(self.onto, result)? < count(self.old.before, self.old.after)?)
     }
 
     /// The status of a patch that merged into `result` without conflicts.

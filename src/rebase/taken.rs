@@ -1,4 +1,5 @@
-//! Upstream may take a patch together with later ones that change its lines. Alone, it then conflicts.
+//! Upstream may take a patch together with later ones that change its lines. Alone, it then
+//! conflicts, or puts back what they took out.
 
 use rustc_hash::FxHashSet;
 

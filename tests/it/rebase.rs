@@ -881,6 +881,15 @@ fn patches_that_upstream_took_at_once_are_absorbed_and_no_others() {
         ),
         (&["aaa", "baa", "caa"], "zaa", "", "conflicted blocked", ""),
         (&["aaa", "bba", "cba"], "caa", "", "conflicted absorbed", ""),
+        // The first would merge, and put back what the second takes out.
+        (
+            &["aaa", "bba", "baa"],
+            "baa",
+            "",
+            "absorbed absorbed",
+            "baa",
+        ),
+        (&["aaa", "baa", "aaa"], "aaz", "", "clean clean", "aaz"),
         // The second only undoes the first, which upstream never had.
         (&["aaa", "baa", "aba"], "zba", "", "conflicted blocked", ""),
         // Other systems would lose line 20.
