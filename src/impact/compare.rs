@@ -70,17 +70,18 @@ impl Change {
 struct Versions<'a> {
     declarations: BTreeSet<&'a str>,
     bodies: BTreeSet<(&'a str, u64)>,
-    /// One that goes from a branch of an `#if` may stand unchanged in another.
-    macros: usize,
+    /// In order, since the value that a branch of an `#if` loses or gains may stand in another.
+    values: Vec<&'a str>,
 }
 
 impl<'a> Versions<'a> {
     fn of(symbols: &[&'a Symbol]) -> Self {
         Self {
-            macros: symbols
+            values: symbols
                 .iter()
-                .filter(|symbol| symbol.kind == Kind::Macro)
-                .count(),
+                .filter(|symbol| matches!(symbol.kind, Kind::Macro | Kind::Variable | Kind::Field))
+                .map(|symbol| &*symbol.declaration)
+                .collect(),
             declarations: symbols.iter().map(|symbol| &*symbol.declaration).collect(),
             bodies: symbols
                 .iter()

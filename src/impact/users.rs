@@ -39,14 +39,15 @@ pub fn users(set: &Set, release: &str) -> Result<Vec<User>> {
         let mut user = User::new(format!("patch {}", selected.patch.id));
         for section in &step.diff.sections {
             for hunk in &section.hunks {
-                let lines = step
-                    .diff
-                    .lines(hunk)
-                    .filter(|line| line.sign != Sign::Context);
-                user.read(
-                    &section.path.to_string(),
-                    &bstr::join("\n", lines.map(|line| line.text)),
-                );
+                // A comment that opens in one run of lines may close in the context after it.
+                let lines = Vec::from_iter(step.diff.lines(hunk));
+                let runs = lines.chunk_by(|a, b| a.sign == b.sign);
+                for run in runs.filter(|run| run[0].sign != Sign::Context) {
+                    user.read(
+                        &section.path.to_string(),
+                        &bstr::join("\n", run.iter().map(|line| line.text)),
+                    );
+                }
             }
         }
         users.push(user);

@@ -6,7 +6,7 @@ mod reader;
 mod skeleton;
 mod statements;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tree_sitter::Language;
 
 use super::compare::compare;
@@ -25,7 +25,7 @@ pub fn outlines(texts: [&str; 2], grammar: &Language, annotations: &Annotations)
     let differs = |statement: &Statement| {
         statement
             .key
-            .is_none_or(|key| !(old.contains(&key) && new.contains(&key)))
+            .is_none_or(|key| old.get(&key) != new.get(&key))
     };
     let mut outlines = both(files.each_ref(), |file| file.outline(grammar, differs));
     let changes = compare("", &outlines[0], &outlines[1]);
@@ -81,11 +81,13 @@ impl<'a> File<'a> {
         }
     }
 
-    fn keys(&self) -> FxHashSet<u64> {
-        self.statements
-            .iter()
-            .filter_map(|statement| statement.key)
-            .collect()
+    /// How often each statement stands, since two branches of an `#if` may have the same.
+    fn keys(&self) -> FxHashMap<u64, usize> {
+        let mut counts = FxHashMap::default();
+        for key in self.statements.iter().filter_map(|statement| statement.key) {
+            *counts.entry(key).or_default() += 1;
+        }
+        counts
     }
 
     fn outline(&self, grammar: &Language, wanted: impl Fn(&Statement) -> bool) -> Outline {

@@ -24,6 +24,7 @@ pub fn read(tree: &Tree, tokens: &[Token], skeleton: &Skeleton) -> Outline {
             name: "",
             depth: 0,
             in_type: false,
+            access: "",
         },
     );
     reader.outline
@@ -34,6 +35,8 @@ struct Scope<'a> {
     name: &'a str,
     depth: usize,
     in_type: bool,
+    /// What goes before the declaration of a member that is not public.
+    access: &'static str,
 }
 
 impl Scope<'_> {
@@ -42,6 +45,7 @@ impl Scope<'_> {
             name,
             depth: self.depth + 1,
             in_type,
+            access: self.access,
         }
     }
 }
@@ -102,12 +106,15 @@ impl Reader<'_> {
         });
     }
 
-    fn scope(&mut self, list: Node, scope: Scope) {
+    fn scope(&mut self, list: Node, mut scope: Scope) {
         if scope.depth > MAX_DEPTH {
             self.outline.unread = self.outline.unread.or(Some(self.line(list)));
             return;
         }
         for node in children(list) {
+            if node.kind() == "access_specifier" {
+                scope.access = access(&self.words(node.byte_range()));
+            }
             self.item(node, list, scope);
         }
     }
@@ -207,7 +214,7 @@ impl Reader<'_> {
                 }
             };
             let declaration = format!("{prefix} {}", self.signature(declarator.start_byte()..end));
-            let declaration = declaration.trim_matches([' ', ',']).to_owned();
+            let declaration = scope.access.to_owned() + declaration.trim_matches([' ', ',']);
             self.add(
                 kind,
                 qualified(scope.name, &name),
@@ -236,7 +243,7 @@ impl Reader<'_> {
             .or(alias)
             .map(|name| qualified(scope.name, name));
         let body = node.child_by_field_name("body");
-        let head = self.words(start..body.map_or(node.end_byte(), |body| body.start_byte()));
+        let head = self.signature(start..body.map_or(node.end_byte(), |body| body.start_byte()));
         let inside = name.as_deref().unwrap_or(scope.name);
         let first = self.outline.symbols.len();
         match body {
@@ -244,7 +251,11 @@ impl Reader<'_> {
                 let scoped = head.contains("enum class") || head.contains("enum struct");
                 self.enumerators(list, if scoped { inside } else { scope.name });
             }
-            Some(list) => self.scope(list, scope.inner(inside, true)),
+            Some(list) => {
+                let mut members = scope.inner(inside, true);
+                members.access = access(node.kind());
+                self.scope(list, members);
+            }
             None => {}
         }
         let fields = self.outline.symbols[first..]
@@ -274,6 +285,15 @@ impl Reader<'_> {
                 );
             }
         }
+    }
+}
+
+/// The [`Scope::access`] after a label, or at the start of a type of this kind.
+fn access(word: &str) -> &'static str {
+    match word {
+        "private" | "class_specifier" => "private: ",
+        "protected" => "protected: ",
+        _ => "",
     }
 }
 

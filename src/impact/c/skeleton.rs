@@ -10,7 +10,7 @@ pub struct Skeleton {
     pub text: String,
     /// For each token of `text`, its offset there and its index among the file's tokens.
     pub places: Vec<(usize, usize)>,
-    /// Each annotation that was cut, after the index of the kept token that follows it.
+    /// Each token of an annotation that was cut, after the index of the kept token that follows it.
     marks: Vec<(usize, usize)>,
 }
 
@@ -70,7 +70,7 @@ impl Skeleton {
         self.places_in(bytes).iter().map(|place| place.1)
     }
 
-    /// The same, with the names of the annotations among them.
+    /// The same, with the annotations among them.
     pub fn annotated(&self, bytes: Range<usize>) -> impl Iterator<Item = usize> {
         self.kept(bytes).flat_map(|index| {
             let marks = self.marks[self.marks.partition_point(|mark| mark.0 < index)..].iter();
@@ -142,7 +142,7 @@ struct Cutter<'t> {
     statement: usize,
     /// How many are open in it.
     parentheses: usize,
-    /// Each annotation, after the length that `kept` had there.
+    /// Each token of an annotation, after the length that `kept` had there.
     marks: Vec<(usize, usize)>,
 }
 
@@ -175,7 +175,12 @@ impl<'t> Cutter<'t> {
                 _ => self.statement_to_skip(at).unwrap_or_else(|| self.keep(at)),
             };
             if annotation.is_some() && self.kept.len() == before {
-                self.marks.push((before, self.code[at]));
+                let end = match annotation {
+                    Some(Annotation::Call) => next.min(self.code.len()),
+                    _ => at + 1,
+                };
+                let marks = self.code[at..end].iter().map(|&mark| (before, mark));
+                self.marks.extend(marks);
             }
             at = next;
         }

@@ -240,6 +240,53 @@ fn unchanged_declarations_count_for_a_name_that_changed() {
 }
 
 #[test]
+fn a_change_to_one_branch_an_annotations_arguments_or_access_is_found() {
+    let branches = |line: &str| {
+        let [a, b, c] = ["32", "@", "64"].map(|value| line.replace('@', value));
+        format!("#if A\n{a}\n#elif B\n{b}\n#else\n{c}\n#endif\n")
+    };
+    for (text, values, found) in [
+        (&*branches("#define T @"), ["32", "64"], "macro T"),
+        (
+            &branches("constexpr int T = @;"),
+            ["32", "64"],
+            "variable T",
+        ),
+        (
+            "__launch_bounds__(@, 1) void k() {}",
+            ["32", "64"],
+            "function k",
+        ),
+        ("struct alignas(@) s { };", ["32", "64"], "type s"),
+        ("class c { @ int f(); };", ["public:", ""], "function c::f"),
+        ("struct c { @ int x; };", ["", "protected:"], "field c::x"),
+    ] {
+        let [old, new] = values.map(|value| text.replace('@', value));
+        let changes = between("a.cuh", &old, &new);
+        assert!(
+            changes.len() == 1 && changes[0].starts_with(&format!("changed {found}:")),
+            "{changes:?}"
+        );
+    }
+}
+
+#[test]
+fn a_use_after_an_edited_start_of_a_comment_counts() {
+    let (sandbox, text) = (Sandbox::new(), "/* old\n */\nint x = 0;\n");
+    sandbox.write("base/m.c", text);
+    sandbox.write("base/l.h", "int size(void);\n");
+    sandbox.write("new/m.c", text);
+    sandbox.write(
+        "in/1.patch",
+        diff("m.c", text, "/* new\n */\nint x = size();\n"),
+    );
+    sandbox.ok(&["import", "in", "--base=base"]);
+    sandbox
+        .ok(&["impact", "--onto=new"])
+        .says("used by patch 1");
+}
+
+#[test]
 fn a_macro_of_any_header_decorates_unless_one_gives_it_a_value() {
     let found = |other: &str| {
         let headers = "#define LIMIT 1 /* goes\n on */\n#define EXPORT\n#define API EXPORT\n";
