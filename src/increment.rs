@@ -57,33 +57,38 @@ pub fn write(set: &Set, request: &Request, id: &str, from: Option<&str>) -> Resu
         ))
     })?;
     let mut draft = set.draft()?;
-    let old = match older(patch, &patch.variants[new], from) {
-        Some(old) => old,
-        None => recover(&mut draft, patch, &patch.variants[new], from)?,
-    };
+    let mut olds = older(patch, &patch.variants[new], from, &selection);
+    if olds.is_empty() {
+        olds.push(recover(
+            &mut draft,
+            patch,
+            &patch.variants[new],
+            from,
+            &selection,
+        )?);
+    }
     let (preview, mut changes) = draft.finish(&[])?;
     let patch = preview.manifest.patch(id)?;
-    let (old, new) = (&patch.variants[old], &patch.variants[new]);
+    let new = &patch.variants[new];
+    let olds = olds.iter().map(|old| &patch.variants[*old]);
     // The old version may apply only to an older release.
-    let releases = preview
-        .manifest
-        .release_names()
-        .into_iter()
-        .rev()
-        .filter(|name| old.serves(name));
-    let mut attempts = std::iter::once(&*selection.release.name)
-        .chain(releases)
-        .map(|release| {
-            let claim = Claim {
-                patch,
-                old,
-                new,
-                release,
-                os: selection.os,
-                after: None,
-            };
-            claim.trees(&preview).map(|trees| (claim, trees))
-        });
+    let names = preview.manifest.release_names();
+    let elsewhere = names.iter().rev().flat_map(|name| {
+        let serving = olds.clone().filter(|old| old.serves(name));
+        serving.map(|old| (old, *name))
+    });
+    let here = olds.clone().map(|old| (old, &*selection.release.name));
+    let mut attempts = here.chain(elsewhere).map(|(old, release)| {
+        let claim = Claim {
+            patch,
+            old,
+            new,
+            release,
+            os: selection.os,
+            after: None,
+        };
+        claim.trees(&preview).map(|trees| (claim, trees))
+    });
     let first = attempts.next().expect("the selected release is tried");
     let (claim, (before, after, last)) = first.or_else(|error| {
         attempts
@@ -91,7 +96,7 @@ pub fn write(set: &Set, request: &Request, id: &str, from: Option<&str>) -> Resu
             .unwrap_or(Err(error.context("no release takes both versions")))
     })?;
     let diff = write::diff(&before, &after)?;
-    let (from, to) = (version(old).to_owned(), version(new).to_owned());
+    let (from, to) = (version(claim.old).to_owned(), version(new).to_owned());
     if diff.is_empty() {
         return Err(Error::invalid(format!(
             "versions {from} and {to} of patch {} give the same tree",
@@ -112,7 +117,7 @@ pub fn write(set: &Set, request: &Request, id: &str, from: Option<&str>) -> Resu
         "Subject: Update patch {} from v{from} to v{to}\n\nPatch: {}\nOld-File: {}\nNew-File: {}\nRelease: {}\nSystem: {}\nAfter: {last}\n---\n",
         patch.label(),
         patch.id,
-        old.file,
+        claim.old.file,
         new.file,
         claim.release,
         claim.os
@@ -134,22 +139,27 @@ fn version(variant: &Variant) -> &str {
     variant.version.as_deref().unwrap_or("1")
 }
 
-/// The variant of `patch` with the version `wanted`, or else the highest one below `new`'s.
-fn older(patch: &Patch, new: &Variant, wanted: Option<&str>) -> Option<usize> {
+/// The variants of `patch` with the version `wanted`, or else the highest one below `new`'s. They
+/// are for the selection's system, and for its release or, after those, an earlier one. A
+/// superseded variant may no longer say which release it was for.
+fn older(patch: &Patch, new: &Variant, wanted: Option<&str>, selection: &Selection) -> Vec<usize> {
     let fits = |old: &str| {
         wanted.map_or(natural_order(old, version(new)).is_lt(), |wanted| {
             wanted.trim_start_matches('v') == old
         })
     };
-    let candidates = patch
-        .variants
-        .iter()
-        .map(version)
-        .enumerate()
-        .filter(|(_, old)| fits(old));
-    candidates
-        .max_by(|a, b| natural_order(a.1, b.1))
-        .map(|(index, _)| index)
+    let (release, names) = (&*selection.release.name, selection.manifest.release_names());
+    let came_before = |old: &Variant| {
+        let mut later = names.iter().skip_while(|name| **name != release);
+        old.covers(release) || !later.any(|name| old.covers(name))
+    };
+    let candidates = (patch.variants.iter().enumerate())
+        .filter(|(_, old)| fits(version(old)) && old.runs_on(selection.os) && came_before(old));
+    let versions = candidates.clone().map(|(_, old)| version(old));
+    let highest = versions.max_by(|a, b| natural_order(a, b));
+    let mut found = Vec::from_iter(candidates.filter(|(_, old)| Some(version(old)) == highest));
+    found.sort_by_key(|(index, old)| (!old.covers(release), std::cmp::Reverse(*index)));
+    found.into_iter().map(|(index, _)| index).collect()
 }
 
 /// Adds the older version from git's history to the draft, and returns its index.
@@ -158,6 +168,7 @@ fn recover(
     patch: &Patch,
     new: &Variant,
     wanted: Option<&str>,
+    selection: &Selection,
 ) -> Result<usize> {
     let repository = draft.set.repository().ok();
     let mut last_manifest = None;
@@ -174,12 +185,9 @@ fn recover(
         let Ok(Some(then)) = draft.set.at_revision(repository, &rev) else {
             continue;
         };
-        let Some(old) = then
-            .manifest
-            .patch(&patch.id)
-            .ok()
-            .and_then(|patch| Some(&patch.variants[older(patch, new, wanted)?]))
-        else {
+        let Some(old) = then.manifest.patch(&patch.id).ok().and_then(|patch| {
+            Some(&patch.variants[*older(patch, new, wanted, selection).first()?])
+        }) else {
             continue;
         };
         let name = old.file.rsplit('/').next().unwrap_or_default();
@@ -192,6 +200,8 @@ fn recover(
         draft.add_patch(&file, text.saved_alike(text.bytes()))?;
         let mut entry =
             toml_edit::InlineTable::from_iter([("version", version(old)), ("file", &file)]);
+        entry.extend((old.releases.as_ref()).map(|it| ("releases", inline(&it.to_string()))));
+        entry.extend((!old.os.is_empty()).then(|| ("os", inline(&old.os.to_vec()))));
         entry.extend((old.strip != 1).then(|| ("strip", inline(&old.strip))));
         entry.extend((!old.as_quilt.is_empty()).then(|| ("as-quilt", inline(&old.as_quilt))));
         entry.insert("superseded", true.into());

@@ -131,11 +131,13 @@ impl Patch {
 
 impl Variant {
     pub fn serves(&self, release: &str) -> bool {
-        !self.superseded
-            && self
-                .releases
-                .as_ref()
-                .is_none_or(|releases| releases.contains(release))
+        !self.superseded && self.covers(release)
+    }
+
+    /// Whether it is for `release`, or was before it was superseded.
+    pub fn covers(&self, release: &str) -> bool {
+        let releases = self.releases.as_ref();
+        releases.is_none_or(|releases| releases.contains(release))
     }
 
     pub fn matches(&self, release: &str, os: Os) -> bool {
@@ -146,7 +148,7 @@ impl Variant {
         self.as_quilt.iter().any(|key| key == crate::patch::EMPTY)
     }
 
-    fn runs_on(&self, os: Os) -> bool {
+    pub fn runs_on(&self, os: Os) -> bool {
         self.os.is_empty() || self.os.contains(&os)
     }
 

@@ -650,3 +650,32 @@ fn a_new_patch_spares_only_the_system_that_it_clashes_with() {
     commit(&sandbox, "g.c", "line 31", "other", &["-m", "Clashes"]);
     sandbox.ok(&["export"]).says("-v1.patch, linux, macos)");
 }
+
+#[test]
+fn an_increment_starts_from_its_own_system_and_release() {
+    let (sandbox, text) = (Sandbox::with_empty_set(), numbered(40));
+    let later = crate::common::with_line(&text, "line 7", "seven");
+    sandbox.write("next/f.c", &later);
+    let mut variants = String::new();
+    for (file, base, keys) in [
+        ("meant", &text, "version = '1', superseded = true"),
+        ("was-r2", &later, "version = '1', superseded = true"),
+        (
+            "windows",
+            &text,
+            "version = '2', os = 'windows', releases = 'r1'",
+        ),
+        ("r2", &later, "version = '2', releases = 'r2'"),
+        ("new", &text, "version = '3', os = 'linux', releases = 'r1'"),
+    ] {
+        let patch = line_patch("f.c", base, "line 5", file);
+        sandbox.write(&format!("patches/{file}.patch"), patch);
+        variants += &format!("{{ file = '{file}.patch', {keys} }},");
+    }
+    sandbox.extend_manifest("[[release]]\nname = 'r2'\nbase = { path = 'next' }\n");
+    sandbox.extend_manifest(&format!("[[patch]]\nid = '1'\nvariants = [{variants}]\n"));
+    sandbox.ok(&["lock"]);
+    sandbox.ok(&["increment", "1", "--release=r1", "--os=linux"]);
+    let increment = sandbox.read("patches/increments/new-v1-to-v3.patch");
+    assert!(increment.contains("-meant\n+new\n"), "{increment}");
+}
