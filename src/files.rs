@@ -27,6 +27,13 @@ pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+/// `path` as a program sees it that follows its links, or as it is if it does not exist.
+pub fn real(path: &Path) -> PathBuf {
+    // Windows answers with a `\\?\` path, which many compilers cannot read.
+    let real = path.canonicalize().ok().filter(|_| !cfg!(windows));
+    real.unwrap_or_else(|| path.into())
+}
+
 /// A whole file; `None` if there is none. A pipe or a device, which may never end, is refused.
 pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     let Some(metadata) = optional(fs_err::metadata(path))? else {

@@ -49,11 +49,12 @@ pub fn is_url(location: &str) -> bool {
     location.starts_with("https://") || location.starts_with("http://")
 }
 
-/// `url` without its user name and password, for messages.
+/// `url` without its user name, password and query, which may hold a token.
 pub fn redacted(url: &str) -> String {
     let Ok(mut parsed) = reqwest::Url::parse(url) else {
         return url.to_owned();
     };
+    parsed.set_query(None);
     match parsed.set_password(None).and(parsed.set_username("")) {
         Ok(()) => parsed.into(),
         Err(()) => url.to_owned(),

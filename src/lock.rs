@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::digest::{ObjectId, Sha256, TreeId};
 use crate::disk::{Touch, excerpt};
 use crate::manifest::Os;
-use crate::source::Source;
+use crate::source::{Origin, Source};
 use crate::toml_file::TomlFile;
 use crate::toolchain::Pins;
 use crate::{Error, Result};
@@ -102,6 +102,32 @@ impl Lock {
 
     pub fn release(&self, name: &str) -> Option<&LockedRelease> {
         self.releases.iter().find(|release| release.name == name)
+    }
+}
+
+impl Pin {
+    /// How a release names it to others: exactly, but with no folder of this machine and no secret.
+    pub fn public_name(&self) -> String {
+        let (Origin::Folder(place) | Origin::Archive(place) | Origin::Git { url: place, .. }) =
+            self.source.origin();
+        let is_remote = place.find(':').is_some_and(|at| at > 1) && !place.starts_with("file:");
+        let is_outside =
+            place.starts_with(['/', '\\']) || place.contains(':') || place.contains("..");
+        let mut name = match place.rsplit(['/', '\\']).find(|name| !name.is_empty()) {
+            _ if is_remote => crate::http::redacted(place),
+            Some(last) if is_outside => last.into(),
+            _ => place.into(),
+        };
+        name.extend(self.source.rev.as_ref().map(|rev| format!("#{rev}")));
+        let details = [
+            self.commit.map(|commit| format!("commit {commit}")),
+            self.sha256.map(|digest| format!("SHA-256 {digest}")),
+            (self.source.subdir.as_ref()).map(|subdir| format!("folder {subdir}")),
+        ];
+        match Vec::from_iter(details.into_iter().flatten()).join(", ") {
+            details if details.is_empty() => name,
+            details => format!("{name} ({details})"),
+        }
     }
 }
 

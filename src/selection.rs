@@ -23,6 +23,15 @@ pub struct Request {
 }
 
 impl Request {
+    /// The same on another system.
+    #[must_use]
+    pub fn on(&self, os: Os) -> Self {
+        Self {
+            os: Some(os),
+            ..self.clone()
+        }
+    }
+
     /// The default patches of a release on a system.
     pub fn default_for(release: &str, os: Os) -> Self {
         Self {

@@ -127,16 +127,25 @@ pub fn patches<'a>(subject: &Subject<'a>, test: &Test, env: &Env) -> Result<Vec<
     if with_first(patches.len())? != Outcome::Bad {
         return Err(Error::failed("the test does not fail with all the patches"));
     }
-    if with_first(0)? != Outcome::Good {
-        return Err(Error::failed("the test does not pass with no patch either")
-            .hint("the fault is upstream's, a layer's or the test's own"));
-    }
-    let steps = search::first_bad(patches.len(), |count| match with_first(count) {
+    let outcome = |count| match with_first(count) {
         Err(error) if error.category() == Category::Failed => {
             progress.note(&format!("{} {error}", Outcome::Unknown.label()));
             Ok(Outcome::Unknown)
         }
         outcome => outcome,
-    })?;
+    };
+    let unpatched = outcome(0)?;
+    if unpatched == Outcome::Bad || patches.is_empty() {
+        return Err(Error::failed("the test does not pass with no patch either")
+            .hint("the fault is upstream's, a layer's or the test's own"));
+    }
+    let steps = search::first_bad(patches.len(), outcome)?;
+    if unpatched == Outcome::Unknown && *steps.start() == 1 {
+        return Err(Error::failed(format!(
+            "the test fails up to patch {}, and nothing before that can be tested",
+            patches[steps.end() - 1].label()
+        ))
+        .hint("the fault may be that patch's, an earlier one's or upstream's"));
+    }
     Ok(steps.map(|count| patches[count - 1]).collect())
 }

@@ -187,7 +187,7 @@ impl<'a> Builder<'a> {
         let workshop = Workshop::enter(&job, tree)?;
         workshop.prepare_for_tasks()?;
         for command in &mut commands {
-            *command = workshop.variables.expand_all(command)?;
+            *command = workshop.variables.expand_command(command)?;
         }
         commands
             .last_mut()
@@ -240,9 +240,11 @@ impl<'a> Builder<'a> {
             self.folder.join(workshop::FOLDER),
             self.set.context.cache.root().join("toolchains"),
         ];
-        ours.into_iter()
-            .chain(environment::rustup_home().map(|home| home.join("toolchains")))
-            .collect()
+        let rustup = environment::rustup_home().map(|home| home.join("toolchains"));
+        let both_spellings = |folder: PathBuf| [crate::files::real(&folder), folder];
+        let mut folders = Vec::from_iter(ours.into_iter().chain(rustup).flat_map(both_spellings));
+        folders.dedup();
+        folders
     }
 
     /// Writes the selection's tree and installs the toolchain.
@@ -358,7 +360,7 @@ impl Job<'_> {
         if self.recipe.platform().is_native() {
             return Ok(Some(Vec::new()));
         }
-        let mut words = self.tools.variables().expand_all(&self.recipe.runner)?;
+        let mut words = self.tools.variables().expand_command(&self.recipe.runner)?;
         let Some(program) = words
             .first()
             .and_then(|program| self.tools.find_anywhere(program))

@@ -49,7 +49,10 @@ impl<'a> Workshop<'a> {
     /// Waits for the job's workshop, and brings its sources to `tree`.
     pub fn enter(job: &'a Job<'a>, tree: TreeId) -> Result<Self> {
         let (recipe, set) = (job.recipe, job.builder.set);
-        let folder = job.builder.folder.join(FOLDER).join(name(job)?);
+        let workshops = job.builder.folder.join(FOLDER);
+        fs_err::create_dir_all(&workshops)?;
+        // Compilers ask the system where they are, and `build/` may be a link to another disk.
+        let folder = files::real(&workshops).join(name(job)?);
         let guard = Guard::acquire(&folder.with_extension("lock"), &*set.context.progress)?;
         let (source, out) = (folder.join(SOURCE), folder.join("out"));
         let files = set.tree(&job.selection)?;
@@ -151,21 +154,23 @@ impl<'a> Workshop<'a> {
             (self.job.builder.set.context.cache.root(), "cache"),
             (&self.folder, "work"),
         ];
-        rustup
-            .into_iter()
-            .chain(ours)
-            .map(|(folder, name)| format!("{}=/lfpatch-{name}", folder.display()))
-            .collect()
+        let mut pairs = Vec::new();
+        for (folder, name) in rustup.into_iter().chain(ours) {
+            let spellings = [folder.into(), files::real(folder)];
+            pairs.extend(spellings.map(|path| format!("{}=/lfpatch-{name}", path.display())));
+        }
+        pairs.dedup();
+        pairs
     }
 
-    /// The same, as C compiler flags that a shell reads.
+    /// The same, as C compiler flags that a shell reads. They have quotes only where a path needs
+    /// them, since a script's `$CFLAGS`, as in `configure`, keeps those.
     pub fn c_remap_flags(&self) -> String {
-        let flags: Vec<_> = self
-            .remapped_folders()
-            .iter()
-            .map(|pair| format!("-ffile-prefix-map={pair}"))
-            .collect();
-        super::log::quoted(&flags)
+        let flag = |pair: &String| {
+            let parts = pair.split('=').map(|part| super::log::quoted(&[part]));
+            format!("-ffile-prefix-map={}", Vec::from_iter(parts).join("="))
+        };
+        Vec::from_iter(self.remapped_folders().iter().map(flag)).join(" ")
     }
 
     /// A command that runs among the sources, in the scrubbed environment.
@@ -210,13 +215,14 @@ impl<'a> Workshop<'a> {
         let commands = &self.job.recipe.commands;
         let mut configured = String::new();
         for words in &commands.configure {
-            configured += &log.capture(self.command(&self.variables.expand_all(words)?))?;
+            configured += &log.capture(self.command(&self.variables.expand_command(words)?))?;
         }
         self.check_configure_log(&configured)?;
         for words in &commands.build {
-            log.run(self.command(&self.variables.expand_all(words)?), |_, _| {
-                true
-            })?;
+            log.run(
+                self.command(&self.variables.expand_command(words)?),
+                |_, _| true,
+            )?;
         }
         Ok(Vec::new())
     }

@@ -80,16 +80,18 @@ fn release_changes(old: &Set, new: &Set) -> Result<Vec<String>> {
 
 fn switch_changes(old: &Manifest, new: &Manifest) -> Vec<String> {
     let describe = |manifest: &Manifest| {
-        manifest
-            .switches
-            .iter()
-            .map(|switch| {
-                (
-                    format!("`{}`", switch.name),
-                    format!("default {}", switch.default_summary()),
-                )
-            })
-            .collect::<Vec<_>>()
+        let mut list = Vec::<(String, String)>::new();
+        for switch in &manifest.switches {
+            let name = format!("`{}`", switch.name);
+            let mut text = format!("default {}", switch.default_summary());
+            text.extend(switch.releases.as_ref().map(|it| format!(" in {it}")));
+            // A switch may be declared again for other releases.
+            match list.iter_mut().find(|entry| entry.0 == name) {
+                Some(entry) => entry.1 += &format!("; {text}"),
+                None => list.push((name, text)),
+            }
+        }
+        list
     };
     changes(&describe(old), &describe(new))
 }

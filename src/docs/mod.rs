@@ -2,6 +2,8 @@
 
 mod changelog;
 
+use bstr::ByteSlice;
+
 use crate::manifest::{Manifest, Patch, Variant};
 use crate::markup::{code, escape, markdown_table};
 use crate::set::Set;
@@ -33,43 +35,55 @@ pub fn update(set: &Set, write: bool) -> Result<Vec<&'static str>> {
         stale.push((path, wanted));
     }
     for (path, wanted) in stale.iter().filter(|_| write) {
-        files::save(&set.root.join(path), wanted.as_bytes())?;
+        files::save(&files::real(&set.root.join(path)), wanted)?;
     }
     Ok(stale.into_iter().map(|(path, _)| path).collect())
 }
 
-fn is_generated(page: &str) -> bool {
+fn is_generated(page: &[u8]) -> bool {
     page.lines()
-        .any(|line| line.starts_with("<!-- Generated ") && line.contains("`lfpatch docs`"))
+        .any(|line| line.starts_with(b"<!-- Generated ") && line.contains_str("`lfpatch docs`"))
 }
 
-fn text_of(set: &Set, path: &str) -> Result<Option<String>> {
-    Ok(files::optional(fs_err::read_to_string(
-        set.root.join(path),
-    ))?)
+fn text_of(set: &Set, path: &str) -> Result<Option<Vec<u8>>> {
+    files::read(&set.root.join(path))
 }
 
-fn generated(set: &Set) -> Result<Vec<(&'static str, String)>> {
+/// `readme` with `table` between its markers. Those in a sentence or a code block are only mentions.
+fn with_table(readme: &[u8], table: &str) -> Option<Vec<u8>> {
+    let (mut start, mut at, mut is_code) = (None, 0, false);
+    for line in readme.lines_with_terminator() {
+        let text = line.trim_ascii();
+        is_code ^= text.starts_with(b"```") || text.starts_with(b"~~~");
+        match start {
+            _ if is_code => {}
+            Some(start) if text.starts_with(MARKERS[1].as_bytes()) => {
+                return Some([&readme[..start], table.as_bytes(), &readme[at..]].concat());
+            }
+            _ if text.ends_with(MARKERS[0].as_bytes()) => start = Some(at + line.len()),
+            _ => {}
+        }
+        at += line.len();
+    }
+    None
+}
+
+fn generated(set: &Set) -> Result<Vec<(&'static str, Vec<u8>)>> {
     let table = patch_table(&set.manifest);
-    let readme = text_of(set, "README.md").ok().flatten().and_then(|readme| {
-        let (before, rest) = readme.split_once(MARKERS[0])?;
-        Some(format!(
-            "{before}{}\n{table}{}{}",
-            MARKERS[0],
-            MARKERS[1],
-            rest.split_once(MARKERS[1])?.1
-        ))
-    });
+    let readme = text_of(set, "README.md")?.and_then(|readme| with_table(&readme, &table));
     // A page that the set no longer needs is kept true for as long as it is there.
     let is_left =
         |path| text_of(set, path).is_ok_and(|page| page.is_some_and(|page| is_generated(&page)));
     let mut files = Vec::new();
     if readme.is_none() || is_left("PATCHES.md") {
-        files.push(("PATCHES.md", format!("{BANNER}\n\n# Patches\n\n{table}")));
+        files.push((
+            "PATCHES.md",
+            format!("{BANNER}\n\n# Patches\n\n{table}").into(),
+        ));
     }
     files.extend(readme.map(|readme| ("README.md", readme)));
     if !set.manifest.switches.is_empty() || is_left("SWITCHES.md") {
-        files.push(("SWITCHES.md", switch::reference::markdown(set)?));
+        files.push(("SWITCHES.md", switch::reference::markdown(set)?.into()));
     }
     Ok(files)
 }

@@ -67,7 +67,11 @@ impl<'a> Bench<'a> {
             floors.extend((gate.compare == Compare::Logits).then(|| station.floor()));
             // A listing shows every switch, whatever its arguments.
             let shares = self.use_cache && gate.compare != Compare::Switches;
-            let (view, mut passes) = (gate.view(&self.subject.model), HashMap::new());
+            let view = match station.is_opaque() {
+                true => self.subject.model.clone().ignoring(&gate.ignores),
+                false => gate.view(&self.subject.model),
+            };
+            let mut passes = HashMap::new();
             for (row, verdicts) in rows.iter().zip(&mut verdicts) {
                 let relevant = view.relevant(&row.env);
                 let verdict = match passes.get(&relevant) {

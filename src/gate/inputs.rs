@@ -64,7 +64,10 @@ pub(super) fn digests(bench: &Bench, gate: &Gate, values: &[&str]) -> Result<Opt
             named.insert(word.clone(), variables.expand(word)?.into());
         }
         let names = values.iter().flat_map(|value| names_in(value));
-        named.extend(names.map(|name| (name.clone(), PathBuf::from(name))));
+        named.extend(names.map(|name| {
+            let path = variables.expand(&name).unwrap_or_else(|_| name.clone());
+            (name, path.into())
+        }));
         named.retain(|_, path| *path != Path::new(""));
         named.values_mut().for_each(|path| *path = root.join(&path));
         let is_unknown =

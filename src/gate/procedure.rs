@@ -133,6 +133,9 @@ impl<'b, 'a> Procedure<'b, 'a> {
         let variables = Variables::default().with("out", out.display());
         let mut command = trial::command(words, Some(engine), variables)?;
         command.env_clear().envs(&self.env).envs(row);
+        for (name, value) in &self.gate.env {
+            command.env(name, engine.variables(Variables::default()).expand(value)?);
+        }
         let run = Run::of(command.current_dir(self.root), self.timeout())
             .context(|| format!("gate {}", self.gate.name))?;
         let path = if words.iter().any(|word| word.contains("{out}")) {

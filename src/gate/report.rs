@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::{Status, Verdict};
 use crate::markup::{code, escape, markdown_table, xml};
 use crate::switch::matrix::Row;
-use crate::switch::spell;
+use crate::switch::{Promise, spell};
 use crate::trial::Engine;
 use crate::{Error, Result};
 
@@ -35,11 +35,12 @@ pub struct RowResult {
 }
 
 impl RowResult {
-    /// A row whose output no gate could judge has not passed.
+    /// A row whose output differs has not passed unless a gate measures the difference. One on
+    /// which the switches that may change the output have no effect does not.
     pub(super) fn new(row: Row, mut gates: Vec<Verdict>) -> Self {
         if !gates
             .iter()
-            .any(|verdict| verdict.compared && verdict.status != Status::Undecided)
+            .any(|verdict| verdict.measures && verdict.promise != Promise::Identical)
         {
             for verdict in gates
                 .iter_mut()
@@ -47,7 +48,7 @@ impl RowResult {
             {
                 verdict.status = Status::Skip;
                 verdict.detail =
-                    "differs, as it may, and there is no `logits` gate to say by how much".into();
+                    "differs, as it may, and no `logits` gate that its switches affect says by how much".into();
             }
         }
         Self {

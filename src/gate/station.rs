@@ -56,6 +56,11 @@ impl<'b, 'a> Station<'b, 'a> {
         Ok(station)
     }
 
+    /// Whether its command does more than it shows, as a script may.
+    pub(super) fn is_opaque(&self) -> bool {
+        matches!(self.key, Ok(None))
+    }
+
     pub fn floor(&self) -> Floor {
         Floor {
             gate: self.gate.name.clone(),
@@ -80,7 +85,7 @@ impl<'b, 'a> Station<'b, 'a> {
             } else {
                 None
             },
-            compared: self.gate.compare.needs_base(),
+            measures: self.gate.compare == Compare::Logits,
             cached,
             seconds: start.elapsed().as_secs_f64(),
         })

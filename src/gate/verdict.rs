@@ -61,9 +61,9 @@ pub struct Verdict {
     pub promise: Promise,
     #[serde(flatten)]
     pub divergence: Option<Divergence>,
-    /// Whether the output was compared, rather than the command just run.
+    /// Whether the gate can say by how much the output differs.
     #[serde(skip)]
-    pub compared: bool,
+    pub measures: bool,
     pub cached: bool,
     pub seconds: f64,
 }

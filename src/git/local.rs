@@ -17,7 +17,7 @@ use crate::{Context, Result, ResultExt};
 pub struct Enclosing {
     repository: Repository,
     /// The folder's path in the work tree.
-    prefix: BString,
+    pub prefix: BString,
 }
 
 impl Enclosing {

@@ -1,12 +1,13 @@
 //! Spreading a set's builds and gates over GitHub Actions jobs.
 //!
-//! The workflow is the same text for every set. Names reach it only at run time, as values of
+//! The workflow is the same text for every set, but for its folder. Names reach it only at run time, as values of
 //! the matrix, and reach its commands only as environment variables, so they stay text.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use crate::git::Enclosing;
 use crate::recipe::Recipe;
 use crate::set::Set;
 use crate::toml_file::TomlFile;
@@ -88,15 +89,43 @@ fn gated(recipe: &Recipe) -> bool {
             .unwrap_or(recipe.gpu.is_none() && recipe.triple.is_none())
 }
 
-/// The workflow that checks, builds, gates and publishes `set`.
-pub fn workflow(set: &Set) -> String {
+/// Whether `lfpatch ci --write` wrote this text.
+pub fn is_generated(workflow: &str) -> bool {
+    workflow.contains("# Written by `lfpatch ci --write`")
+}
+
+/// The workflow that checks, builds, gates and publishes `set`, after its path from the set's root.
+/// GitHub reads workflows only at the top of a repository.
+pub fn workflow(set: &Set) -> Result<(PathBuf, String)> {
     let source = match holds_lfpatch(&set.root) {
         true => "--path .",
         false => {
             r#"--git "${LFPATCH_GIT:?set this repository variable to the URL of lfpatch}" --rev "${LFPATCH_REV:?set this repository variable to a commit of lfpatch}" lfpatch"#
         }
     };
-    include_str!("workflow.yml").replace("LFPATCH_SOURCE", source)
+    let text = include_str!("workflow.yml").replace("LFPATCH_SOURCE", source);
+    let folder = Enclosing::find(&set.root)?.map_or_else(String::new, |it| it.prefix.to_string());
+    if folder.is_empty() {
+        return Ok((WORKFLOW_PATH.into(), text.replace("SET_FOLDER/", "")));
+    }
+    let is_plain = |sign: char| sign.is_alphanumeric() || "/._-".contains(sign);
+    if !folder.chars().all(is_plain) {
+        return Err(
+            Error::invalid(format!("a workflow cannot name the folder `{folder}`"))
+                .hint("give it a name of letters, digits, `.`, `_` and `-`"),
+        );
+    }
+    let name = format!("lfpatch-{}", folder.replace('/', "-"));
+    let top = "../".repeat(folder.split('/').count());
+    let defaults = format!("shell: bash\n    working-directory: ./{folder}");
+    let text = text.replace("\nname: lfpatch", &format!("\nname: {name}"));
+    let text = text
+        .replace("shell: bash", &defaults)
+        .replace("SET_FOLDER", &folder);
+    Ok((
+        (top + &WORKFLOW_PATH.replace("lfpatch", &name)).into(),
+        text,
+    ))
 }
 
 fn holds_lfpatch(root: &Path) -> bool {

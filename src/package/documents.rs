@@ -6,7 +6,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::Origin;
-use super::patches::sources;
+use super::patches::pins;
 use crate::Result;
 use crate::build::{Artifact, Built, Component};
 use crate::manifest::PatchType;
@@ -25,9 +25,14 @@ impl Release<'_> {
     /// An in-toto statement whose predicate is SLSA provenance 1.
     pub fn provenance(&self) -> Result<Value> {
         let origin = self.origin;
-        let base = sources(self.selection).swap_remove(0);
-        let mut inputs =
-            vec![json!({ "name": base, "digest": { "gitTree": self.built.base_tree } })];
+        let mut inputs = Vec::new();
+        for pin in pins(self.set, self.selection)? {
+            let mut digest = json!({ "gitTree": pin.tree });
+            if let Some(commit) = pin.commit {
+                digest["gitCommit"] = json!(commit);
+            }
+            inputs.push(json!({ "name": pin.public_name(), "digest": digest }));
+        }
         for selected in &self.selection.patches {
             inputs.push(json!({ "name": format!("patches/{}", selected.variant.file), "digest": { "sha256": self.set.patch_digest(selected.variant)? } }));
         }
@@ -53,7 +58,7 @@ impl Release<'_> {
     /// A CycloneDX 1.6 bill of materials, with the base as ancestor and the patches as pedigree.
     pub fn sbom(&self) -> Result<Value> {
         let origin = self.origin;
-        let ancestors: Vec<_> = sources(self.selection).iter().map(|name| json!({ "type": "application", "name": name, "version": self.selection.release.name })).collect();
+        let ancestors: Vec<_> = pins(self.set, self.selection)?.iter().map(|pin| json!({ "type": "application", "name": pin.public_name(), "version": self.selection.release.name })).collect();
         let patches = self
             .selection
             .patches

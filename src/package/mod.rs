@@ -20,6 +20,7 @@ use self::contents::{Contents, Format};
 use crate::build::{Artifact, Builder, Built};
 use crate::digest::{Sha256, TreeId};
 use crate::files;
+use crate::git::Tracked;
 use crate::manifest::Os;
 use crate::recipe::{DEFAULT_EPOCH, Recipe};
 use crate::selection::{Request, Selection};
@@ -33,6 +34,8 @@ const ORIGIN: &str = "build-info.json";
 const PROVENANCE: &str = ".intoto.json";
 const SBOM: &str = ".cdx.json";
 const SWITCHES: &str = "SWITCHES.md";
+/// How the names of keys and backups end.
+const NO_LICENSE: [&str; 8] = [".key", ".pem", ".lic", "~", ".bak", ".old", ".orig", ".rej"];
 
 /// Makes a set's archives in `folder`.
 pub struct Packager<'a> {
@@ -122,6 +125,28 @@ impl Packager<'_> {
         })
     }
 
+    /// The archive of patches for the requested system, or else for each whose patches differ.
+    pub fn patches_of_each_system(&self, request: &Request) -> Result<Vec<Artifact>> {
+        let (set, mut archives) = (self.builder.set, Vec::new());
+        set.select(request)?;
+        for os in request.os.map_or(Os::ALL.into(), |os| vec![os]) {
+            let request = request.on(os);
+            let is_wanted = |selection: Selection| {
+                archives.is_empty() || !self.is_also_for_linux(&request, &selection)
+            };
+            // A patch that the request names may not be for every system.
+            if set.select(&request).is_ok_and(is_wanted) {
+                archives.push(self.patches(&request)?);
+            }
+        }
+        Ok(archives)
+    }
+
+    fn is_also_for_linux(&self, request: &Request, selection: &Selection) -> bool {
+        let linux = self.builder.set.select(&request.on(Os::Linux));
+        linux.is_ok_and(|linux| linux.digest() == selection.digest())
+    }
+
     /// Packs the selected patches with a quilt `series`, for people without lfpatch.
     pub fn patches(&self, request: &Request) -> Result<Artifact> {
         let set = self.builder.set;
@@ -130,7 +155,14 @@ impl Packager<'_> {
         let mut contents = self.common_contents(&selection)?;
         patches::add_series(&mut contents, set, &selection, tree)?;
         self.seal(&mut contents, request, &selection, tree, None)?;
-        let stem = self.stem(&selection, Os::Linux, "patches");
+        let stem = match self.is_also_for_linux(request, &selection) {
+            true => self.stem(&selection, Os::Linux, "patches"),
+            false => self.stem(
+                &selection,
+                selection.os,
+                &format!("{}-patches", selection.os),
+            ),
+        };
         self.write(
             &format!("{stem}.tar.gz"),
             &contents.pack(Format::TarGz, &stem, DEFAULT_EPOCH)?,
@@ -138,7 +170,8 @@ impl Packager<'_> {
     }
 
     /// Writes `SHA256SUMS` for every file of this version in the folder, whichever run made it.
-    /// Archives of another tree than the set gives now are left out, and returned by name.
+    /// Archives that are damaged, or of another tree than the set gives now, are left out, and
+    /// returned by name.
     pub fn sums(&self) -> Result<(Artifact, Vec<String>)> {
         let set = self.builder.set;
         let start = file_name(&[&set.manifest.name, &set.manifest.version, ""]);
@@ -153,12 +186,23 @@ impl Packager<'_> {
             let Some(stem) = name.strip_suffix(".tar.gz").or(name.strip_suffix(".zip")) else {
                 continue;
             };
-            // An archive that lfpatch did not make is the maintainer's own addition to the release.
-            let Ok((origin, _)) = verify::read(&self.folder.join(&name), &set.context) else {
-                continue;
-            };
-            let is_this_version = origin.version == set.manifest.version;
-            if !is_this_version || !origin.is_current(set) {
+            let is_ours =
+                name.ends_with("-patches.tar.gz") || names.contains(&format!("{stem}{PROVENANCE}"));
+            let (is_this_version, is_sound) =
+                match verify::read(&self.folder.join(&name), &set.context) {
+                    Ok((origin, mut found)) => {
+                        found.remove(ORIGIN);
+                        let is_this_version = origin.version == set.manifest.version;
+                        (
+                            is_this_version,
+                            found == origin.files && origin.is_current(set),
+                        )
+                    }
+                    Err(_) if is_ours => (true, false),
+                    // The maintainer's own addition to the release.
+                    Err(_) => continue,
+                };
+            if !is_this_version || !is_sound {
                 names.remove(&name);
                 for ending in [PROVENANCE, SBOM] {
                     names.remove(&format!("{stem}{ending}"));
@@ -176,15 +220,21 @@ impl Packager<'_> {
     fn common_contents(&self, selection: &Selection) -> Result<Contents> {
         let set = self.builder.set;
         let mut contents = Contents::default();
+        // Unlike a tree, the set's folder holds whatever its maintainer left there.
+        let tracked = Tracked::of(&set.context, &set.root, &set.root)?;
         for name in license_files(&set.root)? {
-            contents.add(name.to_string_lossy(), fs_err::read(set.root.join(&name))?);
+            let small = name.to_string_lossy().to_lowercase();
+            let is_stray = NO_LICENSE.iter().any(|end| small.ends_with(end));
+            if !is_stray && tracked.takes(name.as_encoded_bytes(), false)? {
+                contents.add(name.to_string_lossy(), fs_err::read(set.root.join(&name))?);
+            }
         }
         // A set that declares no switch may still describe its switches by hand.
         match files::optional(fs_err::read(set.root.join(SWITCHES)))? {
             Some(page) if set.manifest.switches.is_empty() => contents.add(SWITCHES, page),
             _ => contents.add(SWITCHES, crate::switch::reference::markdown(set)?),
         }
-        contents.add("PATCHES.md", patches::list(set, selection));
+        contents.add("PATCHES.md", patches::list(set, selection)?);
         Ok(contents)
     }
 

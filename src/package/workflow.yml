@@ -100,13 +100,13 @@ jobs:
         with:
           name: dist-${{ strategy.job-index }}
           path: |
-            dist/*
-            !dist/SHA256SUMS
+            SET_FOLDER/dist/*
+            !SET_FOLDER/dist/SHA256SUMS
       - uses: actions/upload-artifact@v4
         if: failure()
         with:
           name: logs-${{ strategy.job-index }}
-          path: build/**/build.log
+          path: SET_FOLDER/build/**/build.log
 
   publish:
     if: github.ref_type == 'tag'
@@ -126,7 +126,7 @@ jobs:
         with:
           pattern: dist-*
           merge-multiple: true
-          path: dist
+          path: SET_FOLDER/dist
       - name: Add the patches and the sums
         run: |
           chmod +x "$RUNNER_TEMP/tool/lfpatch"

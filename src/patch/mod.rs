@@ -172,6 +172,17 @@ impl Diff {
             .map_or(b"", |last| &self.text.bytes[last.span.end..])
     }
 
+    /// The patch with other `changes`. It keeps its description, or that of each of its mails.
+    pub fn with_changes(&self, changes: &[u8]) -> Vec<u8> {
+        let mut text = self.preamble().to_vec();
+        for pair in self.sections.windows(2) {
+            if pair[0].mail != pair[1].mail {
+                text.extend(&self.text.bytes[pair[0].span.end..pair[1].span.start]);
+            }
+        }
+        [&text, changes, self.epilogue()].concat()
+    }
+
     /// Every path that the patch may read or write, with repeats.
     pub fn paths(&self) -> impl Iterator<Item = &BString> {
         self.sections

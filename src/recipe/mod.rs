@@ -2,6 +2,7 @@
 
 mod load;
 mod platform;
+mod shell;
 mod template;
 
 use std::collections::BTreeMap;

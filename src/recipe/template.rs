@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use super::shell;
 use crate::{Error, Result};
 
 /// The values of placeholders.
@@ -31,7 +32,19 @@ impl Variables {
 
     /// Replaces each `{name}` once, so a value is never read as a placeholder. `{{name}}` gives
     /// `{name}`. Other braces, and a shell's or CMake's `${name}`, stay as they are.
-    pub fn expand(&self, mut text: &str) -> Result<String> {
+    pub fn expand(&self, text: &str) -> Result<String> {
+        self.fill(text, false)
+    }
+
+    /// Expands a command's words. In a line for `sh -c`, values are quoted so that they stay text.
+    pub fn expand_command(&self, words: &[String]) -> Result<Vec<String>> {
+        let (line, words) = (shell::line_among(words), words.iter().enumerate());
+        words
+            .map(|(at, word)| self.fill(word, line == Some(at)))
+            .collect()
+    }
+
+    fn fill(&self, mut text: &str, for_shell: bool) -> Result<String> {
         let mut expanded = String::new();
         while let Some(start) = text.find('{') {
             let (before, rest) = text.split_at(start);
@@ -42,7 +55,10 @@ impl Variables {
             } else if let Some((name, after)) =
                 enclosed_name(rest, "{", "}").filter(|_| !before.ends_with('$'))
             {
-                expanded += self.value(name)?;
+                expanded += &match for_shell {
+                    true => shell::quote(&expanded, self.value(name)?),
+                    false => self.value(name)?.into(),
+                };
                 after
             } else {
                 expanded.push('{');

@@ -312,7 +312,7 @@ impl Source {
     }
 }
 
-/// As a command line spells it, without any password.
+/// As a command line spells it, without any password or query.
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.origin() {

@@ -65,9 +65,14 @@ impl Condition {
         (!given).then(|| format!("the engine is not given {}", self.argument.alternatives()))
     }
 
-    /// Whether `arguments` meet the `argument` part. `--a=b` counts as `--a b`.
+    /// Whether `arguments` meet the `argument` part. `--a=b` counts as `--a b`, and a shell's
+    /// quotes and operators as spaces.
     pub fn is_given(&self, arguments: &[String]) -> bool {
-        let words = |text: &str| format!(" {} ", text.replace('=', " "));
+        let is_gap = |sign: char| sign.is_whitespace() || "=;|&<>()`'\"\\".contains(sign);
+        let words = |text: &str| {
+            let words = text.split(is_gap).filter(|word| !word.is_empty());
+            format!(" {} ", Vec::from_iter(words).join(" "))
+        };
         let line = words(&arguments.join(" "));
         self.argument.is_empty()
             || self

@@ -113,10 +113,12 @@ pub fn command(words: &[String], engine: Option<&Engine>, variables: Variables) 
     let runner = engine
         .filter(|_| Engine::is_named_in(words.get(..1).unwrap_or_default()))
         .map_or(&[][..], |engine| &engine.runner);
-    let mut words = runner
-        .iter()
-        .cloned()
-        .chain(variables.expand_all(words)?.into_iter().map(OsString::from));
+    let mut words = runner.iter().cloned().chain(
+        variables
+            .expand_command(words)?
+            .into_iter()
+            .map(OsString::from),
+    );
     let mut command = Command::new(
         words
             .next()

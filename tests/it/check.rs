@@ -539,3 +539,35 @@ fn docs_keeps_its_old_pages_true_and_spares_other_peoples() {
     sandbox.write("PATCHES.md", "My notes. Some day, use `lfpatch docs`.\n");
     sandbox.run(&["docs"]).exits(2).says("would be overwritten");
 }
+
+#[test]
+fn docs_changes_nothing_of_a_readme_but_its_table() {
+    let sandbox = Sandbox::with_set();
+    let [start, end] = ["<!-- lfpatch:patches -->", "<!-- /lfpatch:patches -->"];
+    let prose = format!("After `{start}`:\n```\n{start}\n{end}\n```\n{start}\n");
+    let before = [b"Caf\xe9\n", prose.as_bytes()].concat();
+    sandbox.write(
+        "README.md",
+        [&before, &b"stale\n"[..], end.as_bytes()].concat(),
+    );
+    sandbox.run(&["docs", "--check"]).exits(1);
+    sandbox.ok(&["docs"]);
+    let readme = fs_err::read(sandbox.path("README.md")).unwrap();
+    assert!(readme.starts_with(&[&before[..], b"| patch |"].concat()));
+    assert!(readme.ends_with(format!("|\n{end}").as_bytes()));
+}
+
+#[test]
+fn a_switch_that_is_declared_twice_is_one_entry_of_the_changelog() {
+    let sandbox = Sandbox::with_set();
+    for (default, releases) in [(0, "..r1"), (1, "r2..")] {
+        sandbox.extend_manifest(&format!(
+            "[[switch]]\nname = 'X'\npatch = '1'\noff = 0\ndefault = {default}\nreleases = '{releases}'\n"
+        ));
+    }
+    sandbox.commit(".", "one");
+    let changelog = || sandbox.ok(&["docs", "--changelog", "HEAD"]).stdout;
+    assert_eq!(changelog(), "## 0.1.0\n");
+    sandbox.edit_manifest("default = 1", "default = 0");
+    assert_eq!(changelog().matches("Changed `X`").count(), 1);
+}

@@ -1,6 +1,6 @@
 //! `lfpatch ci`
 
-use lfpatch::package::ci::{self, WORKFLOW_PATH};
+use lfpatch::package::ci;
 use lfpatch::recipe::Recipe;
 use lfpatch::selection::Request;
 use lfpatch::set::Set;
@@ -38,19 +38,24 @@ impl Args {
         if !self.write && !self.check {
             return app.report(&matrix, || json!(matrix).to_string());
         }
-        let (path, workflow) = (set.root.join(WORKFLOW_PATH), ci::workflow(&set));
-        let current = files::optional(fs_err::read_to_string(&path))?
-            .is_some_and(|text| text.lines().eq(workflow.lines()));
+        let (name, workflow) = ci::workflow(&set)?;
+        let (path, name) = (set.root.join(&name), name.display());
+        let found = files::optional(fs_err::read_to_string(&path))?;
+        if found.as_ref().is_some_and(|text| !ci::is_generated(text)) && self.write {
+            return Err(Error::invalid(format!(
+                "{name} was not written by lfpatch, and would be overwritten"
+            ))
+            .hint("give it another name"));
+        }
+        let current = found.is_some_and(|text| text.lines().eq(workflow.lines()));
         if !current && self.check {
-            return Err(
-                Error::failed(format!("{WORKFLOW_PATH} is missing or out of date"))
-                    .hint("run `lfpatch ci --write`"),
-            );
+            return Err(Error::failed(format!("{name} is missing or out of date"))
+                .hint("run `lfpatch ci --write`"));
         }
         let written = !current && files::write_if_changed(&path, workflow)?;
         app.report(&json!({ "path": path, "written": written }), || {
             format!(
-                "{WORKFLOW_PATH} {}",
+                "{name} {}",
                 if written { "written" } else { "is up to date" }
             )
         })

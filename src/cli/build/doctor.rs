@@ -2,7 +2,7 @@
 
 use lfpatch::Result;
 use lfpatch::build::doctor::{self, Machine, SetState};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::cli::{App, table};
 
@@ -14,6 +14,13 @@ pub fn run(app: &App) -> Result<()> {
     let machine = doctor::machine();
     let set = app.set().and_then(|set| doctor::set_state(&set));
     let document = json!({ "lfpatch": version, "machine": machine, "set": set.as_ref().ok(), "set_problem": set.as_ref().err() });
+    // The report is meant for pasting in public, and a home folder names its user.
+    let home = dirs::home_dir().filter(|home| home.parent().is_some());
+    let hide = |text: String| match &home {
+        Some(home) => text.replace(&format!("{}/", home.display()), "~/"),
+        None => text,
+    };
+    let document: Value = serde_json::from_str(&hide(document.to_string()))?;
     app.report(&document, || {
         let mut rows = vec![row("lfpatch", version)];
         rows.extend(machine_rows(&machine));
@@ -21,12 +28,7 @@ pub fn run(app: &App) -> Result<()> {
             set.as_ref()
                 .map_or_else(|error| vec![row("set", error)], set_rows),
         );
-        let home = dirs::home_dir().filter(|home| home.parent().is_some());
-        // The report is meant for pasting in public, and a home folder names its user.
-        home.map_or_else(
-            || table(&rows),
-            |home| table(&rows).replace(&format!("{}/", home.display()), "~/"),
-        )
+        hide(table(&rows))
     })
 }
 

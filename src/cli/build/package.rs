@@ -58,12 +58,6 @@ impl Args {
                 .collect(),
             false => Vec::from_iter((!self.no_patches).then(|| request.release.clone())),
         };
-        let pack = |release| {
-            packager.patches(&Request {
-                release,
-                ..request.clone()
-            })
-        };
         let (outcomes, ending) =
             for_each_target(app, &recipes, |recipe| packager.target(recipe, &request));
         let (mut artifacts, mut targets) = (Vec::new(), Vec::new());
@@ -80,12 +74,17 @@ impl Args {
         }
         // A run that packs none of its targets leaves the folder as it was.
         if recipes.is_empty() || !artifacts.is_empty() {
-            artifacts.extend(releases.into_iter().map(pack).collect::<Result<Vec<_>>>()?);
+            for release in releases {
+                artifacts.extend(packager.patches_of_each_system(&Request {
+                    release,
+                    ..request.clone()
+                })?);
+            }
             let (sums, outdated) = packager.sums()?;
             artifacts.push(sums);
             for name in outdated {
                 app.warn(format!(
-                    "{name} is from other patches or another base, so SHA256SUMS leaves it out; package it again, or delete it"
+                    "{name} is from other patches or another base, or is damaged, so SHA256SUMS leaves it out; package it again, or delete it"
                 ));
             }
         }

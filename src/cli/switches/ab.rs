@@ -81,11 +81,12 @@ impl Args {
         plan.validate()?;
         let set = app.set()?;
         let subject = self.subject.subject(&set)?;
+        let base = Subject::new(&set, subject.target.clone(), self.base_request(&subject)?)?;
         let envs = [
-            self.env(app, &subject, &self.a)?,
+            self.env(app, &base, &self.a)?,
             self.env(app, &subject, &self.b)?,
         ];
-        let engines = self.engines(&subject)?;
+        let engines = self.engines(&subject, &base.request)?;
         let mut sides = [0, 1].map(|side| ab::Subject {
             env: envs[side].clone(),
             engine: engines[side].clone(),
@@ -146,7 +147,7 @@ impl Args {
         explanation.verdict().map(|()| env)
     }
 
-    fn engines(&self, subject: &Subject) -> Result<[Option<Engine>; 2]> {
+    fn engines(&self, subject: &Subject, base: &Request) -> Result<[Option<Engine>; 2]> {
         let BinaryArgs {
             binary,
             base_binary,
@@ -166,23 +167,31 @@ impl Args {
         }
         let b = subject.engine(binary.as_deref(), &subject.request)?;
         let a = if two_builds {
-            subject.engine(base_binary.as_deref(), &self.base_request(&subject.request))?
+            subject.engine(base_binary.as_deref(), base)?
         } else {
             b.clone()
         };
+        if two_builds && a.tree.is_some() && (a.tree, a.sha256) == (b.tree, b.sha256) {
+            return Err(Error::invalid("A and B are the same build").hint(
+                "`lfpatch list` shows the patches; an optional one is in B only with --with",
+            ));
+        }
         Ok([Some(a), Some(b)])
     }
 
-    fn base_request(&self, request: &Request) -> Request {
-        let mut base = request.clone();
-        base.with
-            .retain(|id| !self.base_unpatched && !self.base_without.contains(id));
+    fn base_request(&self, subject: &Subject) -> Result<Request> {
+        let id = |name: &String| Ok(&subject.set.manifest.patch(name)?.id);
+        let left_out: Vec<_> = self.base_without.iter().map(id).collect::<Result<_>>()?;
+        let mut base = subject.request.clone();
+        base.with.retain(|name| {
+            !self.base_unpatched && !id(name).is_ok_and(|id| left_out.contains(&id))
+        });
         base.without.extend_from_slice(&self.base_without);
-        Request {
+        Ok(Request {
             unpatched: base.unpatched || self.base_unpatched,
             release: self.base_release.clone().or(base.release),
             ..base
-        }
+        })
     }
 
     fn measure(&self, side: &ab::Subject) -> Result<Sample> {

@@ -113,7 +113,7 @@ fn deliver(
     app.report(value, shown.map_or(table, |(_, text)| *text))?;
     for (place, text) in forms {
         if let Some(path) = place.filter(|path| !is_stdout(path)) {
-            files::write_if_changed(&std::path::absolute(path)?, text())?;
+            files::write_if_changed(&files::real(&std::path::absolute(path)?), text())?;
         }
     }
     Ok(())

@@ -109,3 +109,23 @@ fn actionlint_accepts_the_workflows() {
         .output(sandbox.program("actionlint").arg(WORKFLOW_PATH).arg(ours))
         .exits(0);
 }
+
+#[test]
+fn the_workflow_goes_where_github_reads_it_and_replaces_no_other() {
+    let sandbox = script_set();
+    sandbox.write(WORKFLOW_PATH, "name: mine\n");
+    sandbox.run(&["ci", "--write"]).exits(2);
+    assert_eq!(sandbox.read(WORKFLOW_PATH), "name: mine\n");
+
+    sandbox.git("..", &["init", "-q"]);
+    sandbox.ok(&["ci", "--write"]);
+    sandbox.ok(&["ci", "--check"]);
+    let workflow = sandbox.read("../.github/workflows/lfpatch-work.yml");
+    for line in [
+        "    working-directory: ./work\n",
+        "path: work/dist\n",
+        " work/dist/*\n",
+    ] {
+        assert!(workflow.contains(line), "{line}");
+    }
+}

@@ -418,6 +418,10 @@ fn doctor_reports_with_or_without_a_set() {
         .ok(&["doctor"])
         .says("does not apply")
         .says("target cpu");
+    fs_err::remove_dir_all(sandbox.path("base")).unwrap();
+    let mut at_home = sandbox.command(&["doctor", "--json"]);
+    let report = sandbox.output(at_home.env("HOME", &sandbox.top));
+    assert!(!report.says("~/work/base").stdout.contains("$TOP"));
     assert!(sandbox.ok(&["-C", "../home", "doctor", "--json"]).json()["set_problem"].is_object());
 }
 

@@ -21,6 +21,10 @@ fn document(sandbox: &Sandbox, path: &str) -> Value {
 fn a_release_holds_what_users_need() {
     let sandbox = script_set();
     sandbox.write("LICENSE", "Ours.");
+    sandbox.write(".gitignore", "NOTICE.private");
+    for stray in ["license.key", "LICENSE~", "NOTICE.private"] {
+        sandbox.write(stray, "");
+    }
     sandbox.ok(&["apply"]);
     sandbox.write("build/tree/LICENSE.orig", "No part of the tree.");
     sandbox.ok(&["package"]);
@@ -314,4 +318,103 @@ fn another_releases_archive_stays_listed_without_its_base() {
     fs_err::remove_dir_all(sandbox.path("base")).unwrap();
     sandbox.ok(&first[..2]);
     assert_eq!(sandbox.read("dist/SHA256SUMS"), sums);
+}
+
+#[test]
+fn git_apply_takes_archived_patches_to_the_lines_that_lfpatch_does() {
+    let function = |name| format!("void {name}(void)\n{{\n a;\n b;\n c;\n step;\n d;\n e;\n\n}}\n");
+    let sandbox = Sandbox::new();
+    sandbox.write("base/twin.c", function("q4") + &function("q8"));
+    sandbox.write("base/f.c", function("f"));
+    let header = "--- a/f.c\n+++ b/f.c\n";
+    let moved = crate::common::line_patch("twin.c", &function("q8"), " step;", " fast;");
+    sandbox.write("in/1.patch", format!("Subject: Faster\n\n{moved}"));
+    let no_blank_end = "@@ -6,4 +6,5 @@\n  step;\n  d;\n+ more;\n  e;\n";
+    sandbox.write("in/2.patch", format!("{header}{no_blank_end}"));
+    sandbox.write("in/3.patch", format!("{header}@@ -3,0 +4 @@\n+ new;\n"));
+    sandbox.write("in/4.patch", "");
+    sandbox.ok(&["import", "in", "--base=base", "--name=demo", "--as-quilt"]);
+    sandbox.ok(&["package", "--patches-only"]);
+    let script = "tar -xf dist/*.tar.gz; cd demo-*/patches; grep -q Faster 1.patch; patches=$PWD; cp -r ../../base ../../copy; cd ../../copy
+        while read -r file; do git apply $patches/$file; done < $patches/series";
+    shell(&sandbox, script);
+    sandbox.ok(&["apply"]);
+    assert_eq!(sandbox.files("copy"), sandbox.files("build/tree"));
+}
+
+#[test]
+fn each_system_with_patches_of_its_own_gets_an_archive_of_them() {
+    let sandbox = script_set();
+    let patch = crate::common::diff("win", "", "x\n");
+    sandbox.add_patch("0002", patch, "os = \"windows\"\n");
+    sandbox.ok(&["lock"]);
+    sandbox.ok(&["package", "--patches-only"]);
+    let series = shell(
+        &sandbox,
+        "cd dist; for a in *.gz; do echo $a $(tar -xOf $a ${a%.tar.gz}/patches/series); done",
+    );
+    insta::assert_snapshot!(series, @r"
+    demo-1.2.0-patches.tar.gz 0001.patch
+    demo-1.2.0-windows-patches.tar.gz 0001.patch 0002.patch
+    ");
+    sandbox.ok(&[
+        "verify",
+        "--rebuild",
+        "dist/demo-1.2.0-windows-patches.tar.gz",
+    ]);
+}
+
+#[test]
+fn the_sums_leave_out_a_damaged_archive_of_ours() {
+    let sandbox = script_set();
+    sandbox.write("dist/demo-1.2.0-notes.zip", "The maintainer's own.");
+    sandbox.ok(&["package"]);
+    let whole = fs_err::read(sandbox.path(ARCHIVE)).unwrap();
+    for length in [100, whole.len() - 4] {
+        sandbox.write(ARCHIVE, &whole[..length]);
+        sandbox.ok(&["package", "--patches-only"]).says("damaged");
+        let sums = sandbox.read("dist/SHA256SUMS");
+        assert!(sums.contains("notes.zip") && !sums.contains("cpu"));
+    }
+}
+
+#[test]
+fn a_release_names_its_sources_exactly_and_keeps_private_places_out() {
+    let sandbox = script_set();
+    let commit = sandbox.commit(".", "upstream");
+    sandbox.write("../layer/1.patch", crate::common::diff("l", "", "x\n"));
+    let sources = format!(
+        "{{ git = {:?}, rev = 'main', subdir = 'base' }}\nlayers = [{{ path = {:?} }}]",
+        sandbox.path(""),
+        sandbox.top.join("layer")
+    );
+    sandbox.edit_manifest("{ path = \"base\" }", &sources);
+    fs_err::remove_file(sandbox.path("patches/manifest.lock")).unwrap();
+    sandbox.ok(&["lock"]);
+    sandbox.ok(&["package"]);
+    let all = shell(
+        &sandbox,
+        "cat dist/*.json; for a in dist/*.gz; do tar -xOf $a; done",
+    );
+    assert!(!all.contains("$TOP"), "{all}");
+    assert!(all.contains(&format!("main (commit {commit}, folder base), then layer.")));
+    let provenance = document(&sandbox, "dist/demo-1.2.0-cpu.intoto.json");
+    let inputs = &provenance["predicate"]["buildDefinition"]["resolvedDependencies"];
+    assert_eq!(inputs[0]["digest"]["gitCommit"], commit);
+    assert_eq!(inputs[1]["name"], "layer");
+    assert_eq!(
+        lfpatch::http::redacted("https://me:word@example.org/a.tar?token=x"),
+        "https://example.org/a.tar"
+    );
+}
+
+#[cfg(unix)]
+#[test]
+fn a_linked_build_folder_leaves_no_trace() {
+    let recipe = r#"outputs = ["x"]
+        commands.build = [["sh", "-c", "cc $CFLAGS -g -c -o x main.c"]]"#;
+    let sandbox = set_over(&[("main.c", "int plain;\n")], recipe);
+    std::os::unix::fs::symlink("../home", sandbox.path("build")).unwrap();
+    sandbox.ok(&["package", "--no-patches"]);
+    sandbox.ok(&["verify", "--rebuild", ARCHIVE]);
 }

@@ -106,3 +106,26 @@ fn the_bundled_recipes_load() {
         );
     }
 }
+
+#[test]
+fn a_value_stays_text_in_a_line_for_a_shell() {
+    let (sandbox, value) = (
+        crate::common::Sandbox::new(),
+        r#"a  'b' "c" $HOME `d` \ *;"#,
+    );
+    let variables = lfpatch::recipe::Variables::default().with("x", value);
+    for words in [
+        &["sh", "-c", "printf %s {x}"][..],
+        &["/bin/sh", "-ec", "printf %s '{x}'"],
+        &["env", "sh", "-o", "errexit", "-c", r#"printf %s "{x}""#],
+        &["sh", "-c", r#": \' "it's"; printf %s "$(printf %s {x})""#],
+        &["sh", "-c", "# it's\nprintf %s {x}"],
+        &["sh", "-c", r#"printf %s "$0""#, "{x}"],
+        &["printf", "%s", "{x}"],
+    ] {
+        let words = Vec::from_iter(words.iter().map(ToString::to_string));
+        let words = variables.expand_command(&words).unwrap();
+        let output = sandbox.output(sandbox.program(&words[0]).args(&words[1..]));
+        assert_eq!(output.stdout, value, "{words:?}");
+    }
+}

@@ -134,8 +134,29 @@ fn two_settings_and_two_builds_are_compared() {
 #[test]
 fn a_comparison_that_would_mislead_is_refused() {
     let sandbox = planted::set(&[]);
+    sandbox.edit_manifest("id = \"6\"", "id = \"6\"\nname = \"six\"\noptional = true");
+    sandbox.ok(&["lock"]);
     for (arguments, code, message) in [
-        (&["-b", "T_A=yes", "--", "true"][..], 2, "is not understood"),
+        (
+            &["--base-without=6", "--", "{binary}"][..],
+            2,
+            "the same build",
+        ),
+        (
+            &[
+                "--with=6",
+                "--base-without=six",
+                "-a",
+                "T_C=1",
+                "--wall-clock",
+                "--rounds=2",
+                "--",
+                "{binary}",
+            ],
+            0,
+            "T_C does not exist in this release and selection",
+        ),
+        (&["-b", "T_A=yes", "--", "true"], 2, "is not understood"),
         (&["--rounds=1", "--", "true"], 2, "at least 2 rounds"),
         (&["--confidence=95", "--", "true"], 2, "such as 0.95"),
         (

@@ -58,6 +58,19 @@ fn a_build_that_fails_is_stepped_around() {
 }
 
 #[test]
+fn a_base_that_cannot_be_tested_is_passed_over_and_not_taken_for_good() {
+    let sandbox = planted::set(&[("4", "text=garbage")]);
+    for (first, code, message) in [
+        (2, 0, "the first bad patch is 4"),
+        (4, 1, "up to patch 4, and nothing before that can be tested"),
+    ] {
+        let test = format!("cd {{source}}; [ -e {first}.sh ] || exit 125; ! grep -r garbage .");
+        let found = sandbox.run(&["bisect", "--patches", "--", "sh", "-c", &test]);
+        found.exits(code).says(message);
+    }
+}
+
+#[test]
 fn it_blames_nothing_without_proof() {
     let sandbox = planted::set(&[]);
     for (command, message) in [

@@ -441,6 +441,8 @@ fn a_timeout_ends_all_that_the_command_started() {
 #[test]
 fn markdown_and_junit_keep_an_engines_words_as_text() {
     let sandbox = planted::set(&[("4", "on T_B && { echo '<a> | \"b\" & c' >&2; exit 1; }")]);
+    sandbox.write("out/junit.xml", "");
+    std::os::unix::fs::symlink("out/junit.xml", sandbox.path("link.xml")).unwrap();
     let arguments = [
         "matrix",
         "--run",
@@ -448,7 +450,7 @@ fn markdown_and_junit_keep_an_engines_words_as_text() {
         "--row=alone:T_B=1",
         "--gate=text",
         "--junit",
-        "out/junit.xml",
+        "link.xml",
         "--markdown",
     ];
     sandbox
@@ -461,4 +463,41 @@ fn markdown_and_junit_keep_an_engines_words_as_text() {
         "{junit}"
     );
     assert!(junit.contains(r#"<failure message="exit status: 1: &#60;a&#62; | &#34;b&#34; &#38; c">T_ALL=0 T_B=1</failure>"#), "{junit}");
+}
+
+#[test]
+fn only_a_logits_gate_that_a_switch_affects_can_pass_its_changed_output() {
+    let sandbox = planted::set(&[]);
+    let recipe = sandbox.read(RECIPE_PATH);
+    for keys in ["", "compare = \"logits\"\nignores = [\"T_LOSSY\"]"] {
+        let gate = format!(
+            "[[gate]]\nname = 'other'\ncommand = ['sh', '-c', 'cat data/exact', '{{binary}}']\n{keys}"
+        );
+        sandbox.write(RECIPE_PATH, recipe.clone() + &gate);
+        let arguments = ["--row=alone:T_LOSSY=1", "--gate=text", "--gate=other"];
+        assert_eq!(rows(&run(&sandbox, &arguments, 1))[0]["status"], "skip");
+    }
+}
+
+#[test]
+fn a_gate_reaches_the_engine_through_any_shell_line_script_or_variable() {
+    let sandbox = planted::set(&[("1", "on T_A && text=wrong")]);
+    let condition = "patch = \"1\"\nmatters-when = { argument = \"text\" }\n";
+    sandbox.edit_manifest("patch = \"1\"\n", condition);
+    sandbox.write("gate.sh", "\"$ENGINE\" text");
+    let recipe = sandbox.read(RECIPE_PATH);
+    fs_err::rename(sandbox.path(""), sandbox.top.join("my set")).unwrap();
+    std::os::unix::fs::symlink("my set", sandbox.top.join("work")).unwrap();
+    for command in [
+        r#"["sh", "-c", "{binary} 'text' | sha256sum"]"#,
+        r#"["sh", "-c", "{binary} text>{out}"]"#,
+        "['sh', 'gate.sh', '{binary}']\nenv.ENGINE = '{binary}'",
+    ] {
+        sandbox.write(
+            RECIPE_PATH,
+            recipe.replace(r#"["{binary}", "text"]"#, command),
+        );
+        let arguments = ["--row=all-off", "--row=alone:T_A=1", "--gate=text"];
+        assert_eq!(failed(&run(&sandbox, &arguments, 1)), ["alone:T_A=1"]);
+    }
 }
