@@ -15,6 +15,8 @@ pub enum Error {
     NotFinite,
     #[error(transparent)]
     Io(#[from] std::io::Error),
+    #[error("cannot write to standard output: {0}")]
+    Output(std::io::Error),
     /// There is no usable device, or its driver failed.
     #[error("{0}")]
     Device(String),

@@ -62,20 +62,9 @@ from_scalar!(f32, "a finite number", Scalar::Float(x) => Some(x as f32).filter(|
 from_scalar!(bool, "true or false", Scalar::Bool(value) => Some(value));
 from_scalar!(&'a str, "UTF-8 text", Scalar::Text(bytes) => str::from_utf8(bytes).ok());
 
-/// Maps a whole file into memory.
-pub(crate) fn map(path: &Path) -> Result<Bytes> {
-    let failed = |error| Error::file(path, error);
-    if !path.metadata().map_err(failed)?.is_file() {
-        return Err(Error::file(path, "not a regular file"));
-    }
-    let file = std::fs::File::open(path).map_err(failed)?;
-    // SAFETY: as with any mapped file, nothing may change it while it is in use.
-    Ok(Bytes::new(unsafe { memmap2::Mmap::map(&file) }.map_err(failed)?))
-}
-
 impl Gguf {
     pub fn open(path: &Path) -> Result<Self> {
-        Self::parse(path, map(path)?)
+        Self::parse(path, Bytes::map(path)?)
     }
 
     /// Reads `file`. The `path` is for messages.

@@ -1,5 +1,9 @@
 //! A small LLM inference engine for GGUF models, on CPUs and on NVIDIA and AMD GPUs.
 
+// These panic when the stream fails, so `streams` has others.
+#![warn(clippy::print_stdout, clippy::print_stderr)]
+
+mod bytes;
 pub mod device;
 pub mod draft;
 mod error;
@@ -10,6 +14,7 @@ pub mod perplexity;
 pub mod sampling;
 pub mod scheduler;
 pub mod serve;
+pub mod streams;
 pub mod switches;
 pub mod text;
 

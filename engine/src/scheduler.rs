@@ -166,8 +166,10 @@ impl<L: Listener> Scheduler<L> {
         }
         let mut ended = Vec::new();
         for job in self.jobs.extract_if(.., |job| job.outcome.is_some()) {
-            let outcome = job.outcome.transpose().map(|_| job.summary);
-            if outcome.is_err() {
+            let mut outcome = job.outcome.transpose().map(|_| job.summary);
+            if let Err(Error::NotFinite) = outcome {
+                outcome = self.model.wipe(job.slot).and(outcome);
+            } else if outcome.is_err() {
                 self.model.truncate(job.slot, 0);
             }
             self.free.push(job.slot);

@@ -1,7 +1,5 @@
 //! `lf-engine bench`: llama-bench's tests, on random tokens.
 
-use std::io::{Write, stdout};
-use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -9,7 +7,7 @@ use lf_engine::device::indexer::MOST_PICKS;
 use lf_engine::gguf::Gguf;
 use lf_engine::model::{Entry, Model, Options, Token};
 use lf_engine::optest::timing::Plan;
-use lf_engine::{Error, Result};
+use lf_engine::{Error, Result, say};
 use serde::Serialize;
 
 use super::device::{CacheType, DeviceArgs};
@@ -58,8 +56,8 @@ pub struct Args {
     /// Run as when drafts of this many tokens are verified: a recurrent model keeps what it needs to take them back
     #[arg(long, value_delimiter = ',', default_value = "0", value_parser = count().range(0..=63))]
     rollback: Vec<usize>,
-    #[arg(short, long, default_value = "5")]
-    repetitions: NonZero<usize>,
+    #[arg(short, long, default_value = "5", value_parser = positive())]
+    repetitions: usize,
     #[arg(short, long, default_value = "md")]
     output: Output,
 }
@@ -92,29 +90,23 @@ pub fn run(args: &Args) -> Result<()> {
         return Err(Error::Input("there is nothing to time with -p 0 and -n 0".into()));
     }
     if args.output == Output::Md {
-        writeln!(
-            stdout(),
-            "| test             |    -b |   -ub | cache     | sequences |    MiB |              tokens/s |"
-        )?;
-        writeln!(
-            stdout(),
-            "| ---------------- | ----: | ----: | --------- | --------: | -----: | --------------------: |"
-        )?;
+        say!("| test             |    -b |   -ub | cache     | sequences |    MiB |              tokens/s |")?;
+        say!("| ---------------- | ----: | ----: | --------- | --------: | -----: | --------------------: |")?;
     }
     let mut results = Vec::new();
     let buffers = |test: &Test| (test.n_ubatch, test.type_k, test.type_v, test.n_parallel, test.n_rollback);
     for group in tests.chunk_by(|a, b| buffers(a) == buffers(b)) {
         let mut model = Model::load(&gguf, args.device.open()?, options(group))?;
         for test in group {
-            let result = test.measure(&mut model, args.repetitions.get())?;
+            let result = test.measure(&mut model, args.repetitions)?;
             if args.output == Output::Md {
-                writeln!(stdout(), "{}", result.row())?;
+                say!("{}", result.row())?;
             }
             results.push(result);
         }
     }
     if args.output == Output::Json {
-        writeln!(stdout(), "{:#}", serde_json::json!(results))?;
+        say!("{:#}", serde_json::json!(results))?;
     }
     Ok(())
 }
@@ -168,6 +160,7 @@ fn options(tests: &[Test]) -> Options {
         cache: [type_k.into(), type_v.into()],
         rollback: n_rollback,
         checkpoints: 0,
+        leaves_file: false,
     }
 }
 
@@ -181,7 +174,7 @@ impl Test {
         // The first run warms up, and for generation a few tokens do that.
         for len in [if self.n_gen > 0 { self.n_gen.min(4) } else { self.n_prompt }]
             .into_iter()
-            .chain(vec![tokens.len(); repetitions])
+            .chain(std::iter::repeat_n(tokens.len(), repetitions))
         {
             for slot in 0..self.n_parallel {
                 let kept = model.keep(slot, &past);

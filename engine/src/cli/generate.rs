@@ -11,7 +11,7 @@ use lf_engine::text::Tokenizer;
 use lf_engine::{Error, Result};
 
 use super::count;
-use super::model::ModelArgs;
+use super::model::{ModelArgs, warn_past_training};
 
 /// A slot's context where the user does not say, if the model's own is no shorter.
 const DEFAULT_CONTEXT: usize = 8192;
@@ -27,7 +27,7 @@ pub struct GenerateArgs {
     #[arg(long, default_value_t = MOST_CHECKPOINTS, value_name = "N", value_parser = count())]
     ctx_checkpoints: usize,
     /// The most tokens in a reply; -1 for as many as fit
-    #[arg(short, long, default_value = "-1", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..))]
+    #[arg(short, long, default_value = "-1", value_parser = clap::value_parser!(i64).range(-1..))]
     n_predict: i64,
     #[command(flatten)]
     sampling: SamplingArgs,
@@ -41,21 +41,21 @@ struct SamplingArgs {
     /// 0 always takes the likeliest token
     #[arg(long, default_value_t = Sampling::DEFAULT.temperature)]
     temp: f32,
-    /// 0 keeps all tokens
-    #[arg(long, default_value_t = Sampling::DEFAULT.top_k)]
-    top_k: usize,
+    /// 0 or less keeps all tokens
+    #[arg(long, default_value_t = Sampling::DEFAULT.top_k as i64)]
+    top_k: i64,
     #[arg(long, default_value_t = Sampling::DEFAULT.top_p)]
     top_p: f32,
     #[arg(long, default_value_t = Sampling::DEFAULT.min_p)]
     min_p: f32,
     #[arg(long, default_value_t = Sampling::DEFAULT.repeat_penalty)]
     repeat_penalty: f32,
-    #[arg(long, default_value_t = Sampling::DEFAULT.presence_penalty, allow_negative_numbers = true)]
+    #[arg(long, default_value_t = Sampling::DEFAULT.presence_penalty)]
     presence_penalty: f32,
-    #[arg(long, default_value_t = Sampling::DEFAULT.frequency_penalty, allow_negative_numbers = true)]
+    #[arg(long, default_value_t = Sampling::DEFAULT.frequency_penalty)]
     frequency_penalty: f32,
     /// -1 for a random one
-    #[arg(short, long, default_value = "-1", allow_negative_numbers = true)]
+    #[arg(short, long, default_value = "-1")]
     seed: i64,
 }
 
@@ -104,7 +104,7 @@ impl GenerateArgs {
         let args = &self.sampling;
         let sampling = Sampling {
             temperature: args.temp,
-            top_k: args.top_k,
+            top_k: args.top_k.try_into().unwrap_or(0),
             top_p: args.top_p,
             min_p: args.min_p,
             repeat_last_n: Sampling::DEFAULT.repeat_last_n,
@@ -126,7 +126,7 @@ impl GenerateArgs {
         }
     }
 
-    /// With `converses`, later prompts are likely to go on from earlier ones.
+    /// With `converses`, later prompts are likely to go on from earlier ones, and the model may outlast its file.
     pub fn load<L: Listener>(
         &self,
         gguf: &Gguf,
@@ -139,13 +139,9 @@ impl GenerateArgs {
         }
         let config = Config::read(gguf)?;
         let checkpoints = if converses { self.ctx_checkpoints } else { 0 };
-        let options = Options { checkpoints, ..self.model.options(slots, self.context(&config, slots)?) };
-        if options.positions > config.context {
-            eprintln!(
-                "warning: the model was trained for a context of {}, less than {}",
-                config.context, options.positions
-            );
-        }
+        let positions = self.context(&config, slots)?;
+        let options = Options { checkpoints, leaves_file: converses, ..self.model.options(slots, positions) };
+        warn_past_training(&config, positions);
         let (model, drafter) = tokenizer.prepare_during(|| {
             let drafter = self.drafter(gguf, tokenizer, options)?;
             Ok((self.open(gguf, options.with_drafts(drafter.longest()))?, drafter))

@@ -17,10 +17,10 @@ use std::process::ExitCode;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{CommandFactory, Parser};
-use lf_engine::{Error, Result};
+use lf_engine::{Error, Result, note};
 
 #[derive(Parser)]
-#[command(version, about)]
+#[command(version, about, mut_subcommands = |command| command.allow_negative_numbers(true))]
 enum Command {
     /// Answer a prompt, or chat
     Run(run::Args),
@@ -41,9 +41,9 @@ pub fn main() -> ExitCode {
     let command = Command::parse_from(words.unwrap_or_else(|error| error.exit()));
     match run(command) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(Error::Io(error)) if error.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(Error::Output(error)) if error.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error}");
+            note!("error: {error}");
             ExitCode::FAILURE
         }
     }

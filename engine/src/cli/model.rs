@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use lf_engine::model::Options;
+use lf_engine::model::{Config, Options};
+use lf_engine::note;
 
 use super::device::{CacheType, DeviceArgs};
 use super::positive;
@@ -39,6 +40,13 @@ impl ModelArgs {
             cache: [self.cache_type_k.into(), self.cache_type_v.into()],
             rollback: 0,
             checkpoints: 0,
+            leaves_file: false,
         }
+    }
+}
+
+pub fn warn_past_training(config: &Config, positions: usize) {
+    if positions > config.context {
+        note!("warning: the model was trained for a context of {}, less than {positions}", config.context);
     }
 }

@@ -1,15 +1,15 @@
 //! `lf-engine perplexity`.
 
-use std::io::{Write, stdout};
+use std::num::NonZero;
 use std::path::PathBuf;
 
 use lf_engine::gguf::Gguf;
 use lf_engine::model::{Config, Model, Options, Token};
 use lf_engine::perplexity::{Base, LogitFile, LogitWriter, Report, measure, scored};
 use lf_engine::text::Tokenizer;
-use lf_engine::{Error, Result};
+use lf_engine::{Error, Result, say};
 
-use super::model::ModelArgs;
+use super::model::{ModelArgs, warn_past_training};
 use super::{Output, positive, read_text};
 
 const DEFAULT_CONTEXT: usize = 512;
@@ -24,9 +24,9 @@ pub struct Args {
     /// The length of a chunk [default: 512, or that of the logit file]
     #[arg(short, long, value_parser = positive().range(3..1 << 24))]
     ctx_size: Option<usize>,
-    /// The most chunks to score
-    #[arg(long, value_parser = positive())]
-    chunks: Option<usize>,
+    /// The most chunks to score; -1 for all
+    #[arg(long, default_value = "-1")]
+    chunks: NonZero<isize>,
     /// A logit file to write, or with --kl-divergence to compare with
     #[arg(long, value_name = "FILE")]
     kl_divergence_base: Option<PathBuf>,
@@ -39,11 +39,13 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let gguf = Gguf::open(&args.model.model)?;
-    let vocabulary = Config::read(&gguf)?.vocabulary;
+    let config = Config::read(&gguf)?;
+    let vocabulary = config.vocabulary;
     let tokenizer = Tokenizer::read(&gguf)?;
     let base = args.kl_divergence_base.as_deref();
     let reference = base.filter(|_| args.kl_divergence).map(|path| LogitFile::open(path, vocabulary)).transpose()?;
     let (context, tokens) = args.chunks(&tokenizer, reference.as_ref())?;
+    warn_past_training(&config, context);
     let saved = base.filter(|_| !args.kl_divergence);
     let mut writer = saved.map(|path| LogitWriter::create(path, context, vocabulary, &tokens)).transpose()?;
     let options = Options { logit_rows: scored(context).len(), ..args.model.options(1, context) };
@@ -52,7 +54,7 @@ pub fn run(args: &Args) -> Result<()> {
     let report = measure(&mut model, &tokens, tokenizer.begin.filter(|_| tokenizer.adds_begin), base)?;
     writer.map(LogitWriter::finish).transpose()?;
     match args.output {
-        Output::Json => Ok(writeln!(stdout(), "{:#}", serde_json::json!(report))?),
+        Output::Json => say!("{:#}", serde_json::json!(report)),
         Output::Md => print(&report),
     }
 }
@@ -74,7 +76,7 @@ impl Args {
             let len = tokens.len();
             return Err(Error::Input(format!("the text has {len} tokens, less than one chunk of {context}; lower -c")));
         }
-        tokens.truncate((tokens.len() / context).min(self.chunks.unwrap_or(usize::MAX)) * context);
+        tokens.truncate((tokens.len() / context).min(self.chunks.get().try_into().unwrap_or(usize::MAX)) * context);
         Ok((context, tokens))
     }
 }
@@ -89,6 +91,6 @@ fn print(report: &Report) -> Result<()> {
             ("top-token agreement", format!("{:.2}%", 100.0 * comparison.top_token_agreement)),
         ]);
     }
-    writeln!(stdout(), "| {:19} | {:>12} |\n| {:-<19} | {:->12} |", "measure", "value", "", ":")?;
-    rows.iter().try_for_each(|(name, value)| Ok(writeln!(stdout(), "| {name:19} | {value:>12} |")?))
+    say!("| {:19} | {:>12} |\n| {:-<19} | {:->12} |", "measure", "value", "", ":")?;
+    rows.iter().try_for_each(|(name, value)| say!("| {name:19} | {value:>12} |"))
 }

@@ -1,7 +1,7 @@
 //! `lf-engine run`: answers prompts, or chats.
 
 use std::collections::HashMap;
-use std::io::{IsTerminal, Write, stderr, stdin, stdout};
+use std::io::{IsTerminal, stdin};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
@@ -10,7 +10,7 @@ use lf_engine::model::{Config, Token};
 use lf_engine::sampling::Sampling;
 use lf_engine::scheduler::{Listener, Request, Scheduler, Summary};
 use lf_engine::text::{ChatTemplate, Ending, Message, Piece, Reply, Tokenizer};
-use lf_engine::{Error, Result};
+use lf_engine::{Error, Result, note, say, streams};
 
 use super::generate::GenerateArgs;
 use super::{positive, read_text};
@@ -78,7 +78,7 @@ pub fn run(args: &Args) -> Result<()> {
         turns.push((text, Printer { place, ..printer }));
     }
     if args.print_tokens {
-        return turns.iter().try_for_each(|(text, _)| Ok(writeln!(stdout(), "{:?}", tokenizer.encode(text)?)?));
+        return turns.iter().try_for_each(|(text, _)| say!("{:?}", tokenizer.encode(text)?));
     }
     let slots = args.parallel.min(turns.len());
     let context = args.generate.context(&config, slots)?;
@@ -99,9 +99,10 @@ impl<'a> Session<'a> {
     fn chat(&mut self, scheduler: &mut Scheduler<Printer<'a>>) -> Result<()> {
         loop {
             if stdin().is_terminal() {
-                eprint!("> ");
+                streams::aside("> ");
             }
-            let Some(line) = stdin().lines().next().transpose()? else { return Ok(()) };
+            let Some(line) = stdin().lines().next() else { return Ok(()) };
+            let line = line.map_err(|error| Error::Input(format!("cannot read standard input: {error}")))?;
             let line = line.trim_start_matches('\u{feff}');
             if !line.trim().is_empty() {
                 let (text, printer) = self.turn(line)?;
@@ -156,7 +157,7 @@ fn answer<'a>(scheduler: &mut Scheduler<Printer<'a>>, turns: Vec<(Request, Print
         };
         let summary = summary?;
         printer.finish(&summary, limit)?;
-        eprintln!("{}", describe(&summary));
+        note!("{}", describe(&summary));
     }
     Ok(())
 }
@@ -178,21 +179,20 @@ impl Printer<'_> {
         let mut rest = std::mem::take(&mut self.held);
         rest.append(&self.reply.finish());
         self.failure.take().map_or_else(|| self.print(&rest), Err)?;
-        writeln!(stdout())?;
+        streams::output("\n")?;
         if summary.cut && summary.reply_tokens < limit {
-            eprintln!("warning: the reply was cut, because the context is full; raise -c");
+            note!("warning: the reply was cut, because the context is full; raise -c");
         }
         Ok(())
     }
 
     fn print(&mut self, piece: &Piece) -> Result<()> {
-        write!(stderr(), "{}", piece.reasoning)?;
+        streams::aside(&piece.reasoning);
         if !piece.content.is_empty() && self.whole.content.is_empty() && !self.whole.reasoning.is_empty() {
-            writeln!(stderr(), "\n")?;
+            streams::aside("\n\n");
         }
         self.whole.append(piece);
-        write!(stdout(), "{}", piece.content)?;
-        Ok(stdout().flush()?)
+        streams::output(&piece.content)
     }
 }
 

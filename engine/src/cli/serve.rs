@@ -6,7 +6,7 @@ use std::num::NonZero;
 use lf_engine::gguf::Gguf;
 use lf_engine::serve::{self, Settings};
 use lf_engine::text::{ChatTemplate, Tokenizer};
-use lf_engine::{Error, Result};
+use lf_engine::{Error, Result, note};
 
 use super::generate::GenerateArgs;
 use super::{count, positive};
@@ -54,7 +54,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut scheduler = args.generate.load(&gguf, &tokenizer, args.parallel, true)?;
     let settings = Settings {
         name: args.alias.clone().unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into()),
-        template: ChatTemplate::read(&gguf, &tokenizer).inspect_err(|error| eprintln!("warning: {error}")).ok(),
+        template: ChatTemplate::read(&gguf, &tokenizer).inspect_err(|error| note!("warning: {error}")).ok(),
         tokenizer,
         sampling,
         max_tokens: args.generate.max_tokens(),
@@ -64,15 +64,15 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let (address, model) = (listener.local_addr()?, scheduler.model());
     if !address.ip().is_loopback() && args.api_key.is_none() {
-        eprintln!("warning: anyone who can reach {address} can use the model; set --api-key");
+        note!("warning: anyone who can reach {address} can use the model; set --api-key");
     }
-    eprintln!(
+    note!(
         "{} on {}: {} slots of {} tokens",
         settings.name,
         model.device().name(),
         args.parallel,
         model.options().positions
     );
-    eprintln!("listening on http://{address}");
+    note!("listening on http://{address}");
     serve::run(listener, scheduler, settings)
 }

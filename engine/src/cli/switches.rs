@@ -1,8 +1,6 @@
 //! `lf-engine switches`.
 
-use std::io::{Write, stdout};
-
-use lf_engine::{Result, switches};
+use lf_engine::{Result, say, switches};
 
 use super::device::DeviceArgs;
 
@@ -10,7 +8,7 @@ use super::device::DeviceArgs;
 pub fn run(device: &DeviceArgs) -> Result<()> {
     let settings = switches::load()?;
     for switch in switches::all() {
-        writeln!(stdout(), "{}={}", switch.name, settings.value(switch, device.gpu()))?;
+        say!("{}={}", switch.name, settings.value(switch, device.gpu()))?;
     }
     Ok(())
 }

@@ -1,14 +1,11 @@
 //! `lf-engine test-ops`.
 
-use std::io::{Write, stdout};
-use std::num::NonZero;
-
 use lf_engine::optest::timing::Plan;
 use lf_engine::optest::{Open, Suite, Tier, Tolerance};
-use lf_engine::{Error, Result};
+use lf_engine::{Error, Result, say};
 
-use super::Output;
 use super::device::{Choice, DeviceArgs};
+use super::{Output, positive};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,11 +27,11 @@ pub struct Args {
     #[arg(long)]
     time: bool,
     /// The batch sizes to time
-    #[arg(long, value_delimiter = ',', default_value = "1,4,8,16,64,512,2048", requires = "time")]
-    rows: Vec<NonZero<usize>>,
+    #[arg(long, value_delimiter = ',', default_value = "1,4,8,16,64,512,2048", requires = "time", value_parser = positive())]
+    rows: Vec<usize>,
     /// Timed runs of each op, of which the median counts
-    #[arg(short, long, default_value = "5", requires = "time")]
-    repetitions: NonZero<usize>,
+    #[arg(short, long, default_value = "5", requires = "time", value_parser = positive())]
+    repetitions: usize,
     #[arg(short, long, default_value = "md", requires = "time")]
     output: Output,
 }
@@ -58,13 +55,13 @@ fn test(args: &Args) -> Result<()> {
         *if good { &mut passed } else { &mut failed } += 1;
         match result {
             Ok(_) if good && !args.verbose => {}
-            Ok(outcome) if good => writeln!(stdout(), "ok    {name}: {outcome}")?,
-            Ok(outcome) => writeln!(stdout(), "FAIL  {name}: {outcome}")?,
-            Err(error) => writeln!(stdout(), "FAIL  {name}: {error}")?,
+            Ok(outcome) if good => say!("ok    {name}: {outcome}")?,
+            Ok(outcome) => say!("FAIL  {name}: {outcome}")?,
+            Err(error) => say!("FAIL  {name}: {error}")?,
         }
         Ok(())
     })?;
-    writeln!(stdout(), "{passed} passed, {failed} failed")?;
+    say!("{passed} passed, {failed} failed")?;
     match (passed, failed) {
         (0, 0) => Err(Error::Input("no case matches the filter".into())),
         (_, 0) => Ok(()),
@@ -73,31 +70,29 @@ fn test(args: &Args) -> Result<()> {
 }
 
 fn time(args: &Args) -> Result<()> {
-    let batches: Vec<usize> = args.rows.iter().map(|rows| rows.get()).collect();
     let open = || args.device.open();
-    let plan = Plan { filters: &args.filter, ..plan(&args.device, &open, &batches, args.repetitions) };
+    let plan = Plan { filters: &args.filter, ..plan(&args.device, &open, &args.rows, args.repetitions) };
     print_timings(&plan, args.output)
 }
 
 /// Every op, at sizes that suit the device.
-pub(super) fn plan<'a>(device: &DeviceArgs, open: Open<'a>, batches: &'a [usize], repeats: NonZero<usize>) -> Plan<'a> {
+pub(super) fn plan<'a>(device: &DeviceArgs, open: Open<'a>, batches: &'a [usize], repeats: usize) -> Plan<'a> {
     let (bytes, work, index_depths): (_, _, &[_]) = match device.choice() {
         Choice::Gpu => (1 << 30, 1 << 39, &[4096, 131_072, 491_520]),
         _ => (1 << 28, 1 << 33, &[4096]),
     };
-    Plan { open, filters: &[], batches, index_depths, index_picks: &[512, 2048], bytes, work, repeats: repeats.get() }
+    Plan { open, filters: &[], batches, index_depths, index_picks: &[512, 2048], bytes, work, repeats }
 }
 
 pub(super) fn print_timings(plan: &Plan, output: Output) -> Result<()> {
     if output == Output::Md {
-        writeln!(stdout(), "| {:31} | rows |         µs |    GB/s | TFLOP/s |", "op")?;
-        writeln!(stdout(), "| {:-<31} | ---: | ---------: | ------: | ------: |", "")?;
+        say!("| {:31} | rows |         µs |    GB/s | TFLOP/s |", "op")?;
+        say!("| {:-<31} | ---: | ---------: | ------: | ------: |", "")?;
     }
     let mut timings = Vec::new();
     plan.run(|it| {
         if output == Output::Md {
-            writeln!(
-                stdout(),
+            say!(
                 "| {:31} | {:4} | {:10.2} | {:7.1} | {:7.2} |",
                 it.name,
                 it.rows,
@@ -113,7 +108,7 @@ pub(super) fn print_timings(plan: &Plan, output: Output) -> Result<()> {
         return Err(Error::Input("no op matches the filter".into()));
     }
     if output == Output::Json {
-        writeln!(stdout(), "{:#}", serde_json::json!(timings))?;
+        say!("{:#}", serde_json::json!(timings))?;
     }
     Ok(())
 }

@@ -1,38 +1,7 @@
 //! Names for what a device holds. Each carries its shape, and is valid only on the device that made it.
 
-use std::ops::{Deref, Range};
-use std::sync::Arc;
-
+use super::Bytes;
 use crate::Format;
-
-/// A part of a mapped file or of a vector, cheap to clone.
-#[derive(Clone)]
-pub struct Bytes {
-    owner: Arc<dyn AsRef<[u8]> + Send + Sync>,
-    range: Range<usize>,
-}
-
-impl Bytes {
-    pub fn new(owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
-        let range = 0..owner.as_ref().len();
-        Self { owner: Arc::new(owner), range }
-    }
-
-    /// The bytes at `range`, if they are all there.
-    pub fn slice(&self, range: Range<usize>) -> Option<Self> {
-        self.get(range.clone())?;
-        let start = self.range.start;
-        Some(Self { owner: self.owner.clone(), range: start + range.start..start + range.end })
-    }
-}
-
-impl Deref for Bytes {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &(*self.owner).as_ref()[self.range.clone()]
-    }
-}
 
 /// Weights as GGUF stores them: `rows` outputs, each a row of `columns` inputs.
 #[derive(Clone)]

@@ -10,11 +10,12 @@ mod op;
 mod recurrent;
 
 pub use check::{COLUMN_STEP, MAX_PROJECTIONS, check, check_cache, check_index_cache, check_matrix, check_state};
-pub use handle::{Bytes, Cache, CacheFormat, CacheShape, Floats, HostMatrix, Matrix, Operand, Vector};
+pub use handle::{Cache, CacheFormat, CacheShape, Floats, HostMatrix, Matrix, Operand, Vector};
 pub use op::{Attention, HeadNorm, Op, Projection, Rope, RopeStyle, Span};
 pub use recurrent::{Checkpoint, Delta, State, StateShape, TAPS, Transfer};
 
 use crate::Result;
+pub use crate::bytes::Bytes;
 
 /// A processor with its own memory. What it allocates lives until it is dropped, and starts as zeros.
 ///
@@ -44,6 +45,12 @@ pub trait Device: Send {
     fn copy_state(&mut self, checkpoint: Checkpoint, slot: usize, position: usize, transfer: Transfer) -> Result<()>;
 
     fn index_cache(&mut self, slots: usize, positions: usize) -> Result<indexer::IndexCache>;
+
+    /// Makes harmless whatever `slot` of `cache` holds. It is needed after values that are not finite, on a device that
+    /// masks the positions past a sequence's end by multiplying them by zero.
+    fn wipe(&mut self, _cache: Cache, _slot: usize) -> Result<()> {
+        Ok(())
+    }
 
     /// Overwrites the first rows of `buffer`.
     fn write(&mut self, buffer: Floats, values: &[f32]) -> Result<()>;

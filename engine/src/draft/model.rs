@@ -1,9 +1,9 @@
 //! Drafts from a smaller model with the same vocabulary. All sequences draft together, one pass for each guess.
 
 use super::{Draft, Drafter, Guess};
-use crate::Result;
 use crate::model::{Entry, Model, Token};
 use crate::sampling::{self, Sampler, Sampling};
+use crate::{Error, Result, note};
 
 #[derive(Clone, Copy, Debug)]
 pub struct DraftSettings {
@@ -19,8 +19,17 @@ pub struct ModelDrafter {
     settings: DraftSettings,
     /// The tokens that both models have.
     vocabulary: usize,
-    /// For each slot, whether it has yet to see its request's prompt.
-    fresh: Vec<bool>,
+    stages: Vec<Stage>,
+}
+
+/// How far a slot has come with its request.
+#[derive(Clone, Copy)]
+enum Stage {
+    /// It has yet to see the prompt.
+    Fresh,
+    Drafting,
+    /// Its logits were not finite. The reply does not need them, and goes on without drafts.
+    Failed,
 }
 
 /// A draft that is still growing.
@@ -34,17 +43,19 @@ struct Growing<'a, 'b> {
 impl ModelDrafter {
     /// `model` needs the target's slots and positions, a row of logits for each slot, and a rollback of a whole draft.
     pub fn new(model: Model, target_vocabulary: usize, settings: DraftSettings) -> Self {
-        let fresh = vec![true; model.options().slots];
-        Self { vocabulary: target_vocabulary.min(model.config().vocabulary), model, settings, fresh }
+        let stages = vec![Stage::Fresh; model.options().slots];
+        Self { vocabulary: target_vocabulary.min(model.config().vocabulary), model, settings, stages }
     }
 
     /// Brings `slot` so near the end of `tokens` that the rest fits a batch shared with all slots. Says if it could.
     fn catch_up(&mut self, slot: usize, tokens: &[Token]) -> Result<bool> {
         let known = &tokens[..tokens.len() - 1];
-        let kept = match std::mem::take(&mut self.fresh[slot]) {
-            true => self.model.resume(slot, known),
-            false => self.model.keep(slot, known),
+        let kept = match self.stages[slot] {
+            Stage::Fresh => self.model.resume(slot, known),
+            Stage::Drafting => self.model.keep(slot, known),
+            Stage::Failed => return Ok(false),
         };
+        self.stages[slot] = Stage::Drafting;
         if Model::check_tokens(self.model.config().vocabulary, &tokens[kept..]).is_err() {
             return Ok(false);
         }
@@ -66,14 +77,25 @@ impl ModelDrafter {
             .collect();
         let width = self.model.config().vocabulary;
         let logits = self.model.evaluate(&entries)?;
+        let mut failed = Vec::new();
         for (it, logits) in growing.iter_mut().zip(logits.chunks(width)) {
-            match self.settings.guess(&logits[..self.vocabulary], &it.tokens, it.draft.sampler)? {
-                Some(guess) => {
+            match self.settings.guess(&logits[..self.vocabulary], &it.tokens, it.draft.sampler) {
+                Ok(Some(guess)) => {
                     it.tokens.push(guess.token);
                     it.draft.guesses.push(guess);
                 }
-                None => it.width = 0,
+                Ok(None) => it.width = 0,
+                Err(Error::NotFinite) => {
+                    it.width = 0;
+                    failed.push(it.draft.slot);
+                }
+                Err(error) => return Err(error),
             }
+        }
+        for slot in failed {
+            note!("warning: the draft model's output is not finite, so a reply goes on without it");
+            self.stages[slot] = Stage::Failed;
+            self.model.wipe(slot)?;
         }
         growing.retain(|it| it.draft.guesses.len() < it.width);
         Ok(())
@@ -123,7 +145,7 @@ impl Drafter for ModelDrafter {
     }
 
     fn begin(&mut self, slot: usize) {
-        self.fresh[slot] = true;
+        self.stages[slot] = Stage::Fresh;
     }
 
     fn passes(&self) -> u64 {

@@ -6,12 +6,12 @@ use super::Options;
 use super::config::{Architecture, Config, Keys};
 use super::program::Program;
 use super::tensors::{Tensors, deal};
-use crate::Result;
 use crate::device::{
     Attention, CacheShape, Delta, Device, Floats, HeadNorm, HostMatrix, Matrix, Op, Operand, Projection, Rope,
     StateShape, TAPS, Vector,
 };
 use crate::gguf::Gguf;
+use crate::{Error, Result};
 
 pub struct Builder<'a> {
     device: &'a mut dyn Device,
@@ -48,8 +48,22 @@ impl<'a> Builder<'a> {
 
     /// The model's ops, and its token embeddings.
     pub fn build(mut self) -> Result<(Program, HostMatrix)> {
+        let gguf = self.keys.gguf;
+        let embeddings = self.tensors.matrix("token_embd.weight", self.config.vocabulary, self.config.width)?;
+        let (leaves_file, mapped) = (self.options.leaves_file, &embeddings.bytes);
+        let (program, copy) = std::thread::scope(|scope| {
+            let copy = leaves_file.then(|| scope.spawn(|| mapped.copy()));
+            let program = self.program(&embeddings);
+            (program, copy.map_or_else(|| Ok(mapped.clone()), |copy| copy.join().expect("a copy does not panic")))
+        });
+        mapped.check_unchanged()?;
+        let program = program.map_err(|it| if let Error::Unsupported(_) = it { gguf.error(it) } else { it })?;
+        let bytes = copy.map_err(|error| gguf.error(format_args!("cannot copy its embeddings: {error}")))?;
+        Ok((program, HostMatrix { bytes, ..embeddings }))
+    }
+
+    fn program(mut self, embeddings: &HostMatrix) -> Result<Program> {
         let Config { width, vocabulary, ref recurrent, .. } = *self.config;
-        let embeddings = self.tensors.take("token_embd.weight", vocabulary, width)?;
         let stream = self.device.floats(self.options.micro_batch, width)?;
         let rope = self.rope()?;
         let (mut body, mut pending) = (Vec::new(), None);
@@ -72,7 +86,7 @@ impl<'a> Builder<'a> {
         let gain = self.vector("output_norm.weight", width)?;
         let matrix = match self.tensors.has("output.weight") {
             true => self.matrix("output.weight", vocabulary, width)?,
-            false => self.device.matrix(&embeddings)?,
+            false => self.device.matrix(embeddings)?,
         };
         let logits = self.device.floats(self.options.logit_rows, vocabulary)?;
         let picked = self.device.floats(self.options.logit_rows, width)?;
@@ -85,7 +99,7 @@ impl<'a> Builder<'a> {
         let gather = Op::Gather { input: stream, picks: Vec::new(), output: picked };
         let program = Program::new(body, tail(stream)?, [vec![gather], tail(picked)?].concat(), stream, logits);
         self.tensors.finish(recurrent.len())?;
-        Ok((program, embeddings))
+        Ok(program)
     }
 
     fn vector(&mut self, name: &str, len: usize) -> Result<Vector> {
@@ -93,7 +107,7 @@ impl<'a> Builder<'a> {
     }
 
     fn matrix(&mut self, name: &str, rows: usize, columns: usize) -> Result<Matrix> {
-        self.device.matrix(&self.tensors.take(name, rows, columns)?)
+        self.device.matrix(&self.tensors.matrix(name, rows, columns)?)
     }
 
     fn operand(&mut self, role: Role, width: usize) -> Result<Operand> {

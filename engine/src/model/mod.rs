@@ -32,6 +32,8 @@ pub struct Options {
     pub rollback: usize,
     /// Further copies, from which later prompts can go on. No more than [`MOST_CHECKPOINTS`] are kept.
     pub checkpoints: usize,
+    /// Whether to copy the embeddings, which are all that a batch reads of the file. Otherwise a change to it is an error.
+    pub leaves_file: bool,
 }
 
 /// Tokens that continue one slot's sequence.
@@ -104,6 +106,12 @@ impl Model {
         self.tokens(slot).len()
     }
 
+    /// Empties `slot` after logits that were not finite, so that nothing in it can spoil the next sequence.
+    pub fn wipe(&mut self, slot: usize) -> Result<()> {
+        self.truncate(slot, 0);
+        self.program.caches().try_for_each(|cache| self.device.wipe(cache, slot))
+    }
+
     /// Cuts `slot` to what it can keep of `tokens`, and returns how much that is.
     pub fn keep(&mut self, slot: usize, tokens: &[Token]) -> usize {
         self.truncate(slot, self.sequences[slot].shared(tokens))
@@ -129,6 +137,7 @@ impl Model {
 
     /// Starts one batch. [`Model::logits`] has its result.
     pub fn submit(&mut self, entries: &[Entry]) -> Result<()> {
+        self.embeddings.bytes.check_unchanged()?;
         let (mut spans, mut tokens) = (Vec::new(), Vec::new());
         self.picks.clear();
         for entry in entries {

@@ -1,6 +1,6 @@
 //! A model's ops, kept from batch to batch. Only their numbers of rows change.
 
-use crate::device::{Floats, Op, State};
+use crate::device::{Cache, Floats, Op, State};
 
 pub struct Program {
     /// The embeddings go here, and every layer adds to it.
@@ -18,6 +18,10 @@ impl Program {
     pub fn new(body: Vec<Op>, whole_tail: Vec<Op>, picking_tail: Vec<Op>, stream: Floats, logits: Floats) -> Self {
         let whole = [&body[..], &whole_tail].concat();
         Self { stream, logits, whole, picking: [&body[..], &picking_tail].concat(), body: body.len() }
+    }
+
+    pub fn caches(&self) -> impl Iterator<Item = Cache> {
+        self.whole.iter().filter_map(|op| if let Op::Attention(attention) = op { Some(attention.cache) } else { None })
     }
 
     pub fn states(&self) -> impl Iterator<Item = State> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::Result;
-use crate::device::{Bytes, HostMatrix, cpu};
+use crate::device::{Bytes, HostMatrix, check_matrix, cpu};
 use crate::gguf::Gguf;
 
 pub struct Tensors<'a> {
@@ -29,6 +29,13 @@ impl<'a> Tensors<'a> {
             ))),
             None => Err(self.gguf.error(format_args!("tensor {name} is missing"))),
         }
+    }
+
+    /// [`Tensors::take`], for a shape that a device can multiply.
+    pub fn matrix(&mut self, name: &str, rows: usize, columns: usize) -> Result<HostMatrix> {
+        let tensor = self.take(name, rows, columns)?;
+        check_matrix(&tensor).map_err(|error| self.gguf.error(format_args!("tensor {name}: {error}")))?;
+        Ok(tensor)
     }
 
     pub fn floats(&mut self, name: &str, rows: usize, columns: usize) -> Result<Vec<f32>> {

@@ -75,7 +75,7 @@ pub struct LogitFile {
 impl LogitFile {
     /// Opens a file for a model with this `vocabulary`.
     pub fn open(path: &Path, vocabulary: usize) -> Result<Self> {
-        Self::parse(path, crate::gguf::map(path)?, vocabulary)
+        Self::parse(path, Bytes::map(path)?, vocabulary)
     }
 
     /// Reads `bytes`. The `path` is for messages.
@@ -111,6 +111,7 @@ impl LogitFile {
     /// Refuses a record whose probabilities do not add up to one, which could lower the divergence.
     pub(super) fn distribution(&self, index: usize) -> Result<Distribution> {
         const ROUNDING: f64 = 1e-3;
+        self.bytes.check_unchanged()?;
         let logarithms = self.record(index).log_probabilities();
         let probabilities: Vec<_> = logarithms.iter().map(|&log| if log > -RANGE { log.exp() } else { 0.0 }).collect();
         let total: f64 = probabilities.iter().copied().map(f64::from).sum();
@@ -135,7 +136,7 @@ pub struct LogitWriter {
 impl LogitWriter {
     /// `tokens` are whole chunks. A file at `path` is replaced only if it is a logit file.
     pub fn create(path: &Path, context: usize, vocabulary: usize, tokens: &[Token]) -> Result<Self> {
-        if path.exists() && !crate::gguf::map(path).is_ok_and(|old| old.is_empty() || old.starts_with(MAGIC)) {
+        if path.exists() && !Bytes::map(path).is_ok_and(|old| old.is_empty() || old.starts_with(MAGIC)) {
             return Err(Error::file(path, "it exists and is not a logit file, so it is left as it is"));
         }
         let file = unnamed::create(path).map_err(|error| Error::file(path, error))?;

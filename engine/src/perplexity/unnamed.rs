@@ -1,16 +1,17 @@
 //! A file that has no name until it is whole, so that the system frees it however the process ends.
 
 use std::fs::File;
-use std::io::{Result, Seek};
+use std::io::{ErrorKind, Result, Seek};
 use std::path::{Path, PathBuf};
 
 /// On the file system of `path`.
 pub fn create(path: &Path) -> Result<File> {
-    tempfile::tempfile_in(folder(path)?)
+    tempfile::tempfile_in(folder(&follow(path)?)?)
 }
 
-/// Puts `file` in the place of whatever is at `path`, in one step.
+/// Puts `file` in the place of whatever `path` leads to, in one step.
 pub fn persist(mut file: &File, path: &Path) -> Result<()> {
+    let path = &follow(path)?;
     let (builder, folder) = (tempfile::Builder::new(), folder(path)?);
     #[cfg(target_os = "linux")]
     if let Ok(linked) = builder.make_in(&folder, |name| link(file, name)) {
@@ -20,6 +21,15 @@ pub fn persist(mut file: &File, path: &Path) -> Result<()> {
     file.rewind()?;
     std::io::copy(&mut file, copy.as_file_mut())?;
     Ok(copy.persist(path).map(drop)?)
+}
+
+/// The end of any symbolic links at `path`. Nothing need be there yet.
+fn follow(path: &Path) -> Result<PathBuf> {
+    match (path.read_link(), path.metadata()) {
+        (Err(_), _) => Ok(path.into()),
+        (_, Err(error)) if error.kind() != ErrorKind::NotFound => Err(error),
+        (Ok(target), _) => follow(&path.with_file_name(target)),
+    }
 }
 
 fn folder(path: &Path) -> Result<PathBuf> {
@@ -57,5 +67,22 @@ mod tests {
             assert_eq!(std::fs::read_to_string(&path).unwrap(), text);
         }
         assert_eq!(count(), 1);
+    }
+
+    #[test]
+    #[cfg(unix)]
+    fn links_stay_and_their_target_is_written() {
+        let folder = tempfile::tempdir().unwrap();
+        let at = |name| folder.path().join(name);
+        for (link, target) in [("first", "second"), ("second", "logits"), ("loop", "loop")] {
+            std::os::unix::fs::symlink(target, at(link)).unwrap();
+        }
+        for text in ["new", "replaced"] {
+            let mut file = create(&at("first")).unwrap();
+            file.write_all(text.as_bytes()).unwrap();
+            persist(&file, &at("first")).unwrap();
+            assert_eq!(std::fs::read_to_string(at("logits")).unwrap(), text);
+        }
+        assert!(create(&at("loop")).is_err());
     }
 }

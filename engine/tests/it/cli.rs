@@ -1,11 +1,12 @@
 //! The commands, as a user runs them.
 
+use std::fs::File;
 use std::io::Write;
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use crate::common::{data, engine};
+use crate::common::{altered, data, engine};
 
 #[track_caller]
 fn output(command: &mut Command) -> String {
@@ -57,6 +58,20 @@ fn a_chat_remembers_its_turns() {
 }
 
 #[test]
+#[cfg(unix)]
+fn a_chat_outlasts_its_model_file() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::copy(data("qwen3.gguf"), &file).unwrap();
+    let mut command = engine("run -n 2 -m");
+    let mut child = command.arg(file.path()).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    writeln!(child.stdin.as_mut().unwrap(), "Hi").unwrap();
+    std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+    file.as_file().set_len(0).unwrap();
+    writeln!(child.stdin.as_mut().unwrap(), "More").unwrap();
+    assert!(child.wait_with_output().unwrap().status.success());
+}
+
+#[test]
 fn a_prompt_file_reads_the_same_from_any_editor() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let typed = output(engine("run -m llama.gguf --print-tokens -p").arg("One\ntwo"));
@@ -79,6 +94,42 @@ fn mistakes_are_named() {
     fails(&mut engine("serve -m llama.gguf --port 0 -n 0"), "-n 0 allows no reply");
     fails(&mut engine("serve -m llama.gguf --port 0 --api-key clé"), "printable ASCII");
     fails(&mut engine("test-ops --filter nothing-has-this-name"), "no case matches");
+}
+
+#[test]
+fn only_a_failure_of_standard_output_costs_the_answer() {
+    let run = || engine("run -m llama.gguf -p Hi -p More -n 4 --seed 1 --ignore-eos -c 9999");
+    let closed = || std::io::pipe().unwrap().1;
+    assert_eq!(output(run().stderr(closed())), output(&mut run()));
+    output(run().stdout(closed()));
+    if cfg!(target_os = "linux") {
+        let full = || File::options().write(true).open("/dev/full").unwrap();
+        assert_eq!(output(run().stderr(full())), output(&mut run()));
+        fails(run().stdout(full()), "cannot write to standard output");
+    }
+    fails(engine("run -m llama.gguf").stdin(File::open(data("llama.kld")).unwrap()), "cannot read standard input");
+}
+
+#[test]
+fn a_number_out_of_range_is_taken_as_in_llama_cpp_or_named() {
+    let printed = |line: String| output(&mut engine(&line));
+    let reply = |k| printed(format!("run -m llama.gguf -p Hi -n 9 -s 1 --presence-penalty -1 --top-k {k}"));
+    assert_eq!(reply(-1), reply(0));
+    let score = |flags| printed(format!("perplexity -m llama.gguf -f text.txt -c 32 {flags}"));
+    assert_eq!(score("--chunks -1"), score("--chunks 999"));
+    for line in ["run -c -1", "bench -r 18446744073709551615", "test-ops --time -r 18446744073709551615"] {
+        assert!(String::from_utf8(engine(line).output().unwrap().stderr).unwrap().contains("invalid value"), "{line}");
+    }
+}
+
+#[test]
+fn a_context_past_the_trained_one_gets_a_warning() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, altered("llama", "context_length", 4, &16_u32.to_le_bytes())).unwrap();
+    for line in ["run -p Hi --raw -n 1", "perplexity -f text.txt --chunks 1"] {
+        let log = engine(line).args(["-c", "32", "-m"]).arg(file.path()).output().unwrap().stderr;
+        assert!(String::from_utf8(log).unwrap().contains("trained for a context of 16, less than 32"), "{line}");
+    }
 }
 
 #[test]

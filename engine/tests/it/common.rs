@@ -47,6 +47,7 @@ pub fn options(slots: usize, micro_batch: usize) -> Options {
         cache: [CacheFormat::F16; 2],
         rollback: 0,
         checkpoints: 2,
+        leaves_file: false,
     }
 }
 

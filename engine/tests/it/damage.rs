@@ -1,5 +1,6 @@
 //! Damaged and unsupported files give errors that name the cause.
 
+mod running;
 mod targets;
 
 use lf_engine::Error;
@@ -45,6 +46,14 @@ fn what_is_not_supported_is_named() {
     refused(altered("llama", "block_count", 4, &number(1)), "blk.1.");
     refused(altered("llama", "eos_token_id", 4, &number(9999)), "outside the vocabulary");
     refused(altered("qwen35", "ssm.conv_kernel", 4, &number(3)), "convolution over 3");
+}
+
+#[test]
+fn a_shape_that_no_device_takes_names_its_file_and_tensor() {
+    let mut gguf = crate::common::parse(altered("llama", "embedding_length", 4, &16_u32.to_le_bytes())).unwrap();
+    gguf.tensors.get_mut("token_embd.weight").unwrap().columns = 16;
+    let message = Model::load(&gguf, cpu().unwrap(), options(1, 8)).err().unwrap().to_string();
+    assert!(message.starts_with("tiny.gguf: tensor token_embd.weight") && message.contains("of 32"), "{message}");
 }
 
 #[test]

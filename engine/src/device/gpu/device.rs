@@ -115,6 +115,12 @@ impl<R: Runtime> Gpu<R> {
     }
 }
 
+/// Of one slot's keys, and of its values. A cache has the keys of all slots first.
+fn cache_slot_bytes(shape: CacheShape) -> [usize; 2] {
+    [shape.keys, shape.values]
+        .map(|format| Tiles::slot_bytes(shape.positions, shape.kv_heads, shape.head_size, format == CacheFormat::Q8_0))
+}
+
 impl<R: Runtime> Drop for Gpu<R> {
     /// Graphs are destroyed next. They must have ended, and the device must be this thread's.
     fn drop(&mut self) {
@@ -174,9 +180,8 @@ impl<R: Runtime> Device for Gpu<R> {
                 "an f32 cache needs --device cpu; on a GPU, -ctk and -ctv take f16 or q8_0".into(),
             ));
         }
-        let slot_bytes =
-            |format| Tiles::slot_bytes(shape.positions, shape.kv_heads, shape.head_size, format == CacheFormat::Q8_0);
-        Ok(Cache { id: self.allocate(shape.slots, slot_bytes(shape.keys) + slot_bytes(shape.values))?, shape })
+        let [keys, values] = cache_slot_bytes(shape);
+        Ok(Cache { id: self.allocate(shape.slots, keys + values)?, shape })
     }
 
     fn state(&mut self, shape: StateShape) -> Result<State> {
@@ -197,6 +202,13 @@ impl<R: Runtime> Device for Gpu<R> {
         crate::device::check_index_cache(slots, positions)?;
         let id = self.allocate(slots, Keys::slot_bytes(positions))?;
         Ok(crate::device::indexer::IndexCache { id, slots, positions })
+    }
+
+    fn wipe(&mut self, Cache { id, shape }: Cache, slot: usize) -> Result<()> {
+        assert!(slot < shape.slots);
+        let [keys, values] = cache_slot_bytes(shape);
+        self.runtime.upload((id + slot * keys) as u64, &vec![0; keys])?;
+        self.runtime.upload((id + shape.slots * keys + slot * values) as u64, &vec![0; values])
     }
 
     fn write(&mut self, buffer: Floats, values: &[f32]) -> Result<()> {

@@ -33,7 +33,16 @@ fn parse(bytes: Vec<u8>) -> Result<Gguf> {
 
 fn load(gguf: &Gguf, positions: usize, logit_rows: usize) -> Result<Model> {
     let cache = [CacheFormat::F16; 2];
-    let options = Options { slots: 1, positions, micro_batch: 64, logit_rows, cache, rollback: 0, checkpoints: 2 };
+    let options = Options {
+        slots: 1,
+        positions,
+        micro_batch: 64,
+        logit_rows,
+        cache,
+        rollback: 0,
+        checkpoints: 2,
+        leaves_file: true,
+    };
     Model::load(gguf, cpu::open(Some(1))?, options)
 }
 
