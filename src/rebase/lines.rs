@@ -68,12 +68,9 @@ impl Lines {
         Ok(lines)
     }
 
-    pub fn total(&self) -> usize {
-        self.added
-            .values()
-            .chain(self.removed.values())
-            .map(Vec::len)
-            .sum()
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.added.keys().any(|it| other.added.contains_key(it))
+            || self.removed.keys().any(|it| other.removed.contains_key(it))
     }
 
     /// Whether it adds `line` anywhere, and whether it removes it.

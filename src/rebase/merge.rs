@@ -107,7 +107,7 @@ fn patch_side(
     Ok(Some(File::new(patched.mode, text)))
 }
 
-fn same(a: Option<&File>, b: Option<&File>) -> Result<bool> {
+pub fn same(a: Option<&File>, b: Option<&File>) -> Result<bool> {
     a.zip(b)
         .map_or(Ok(a.is_none() && b.is_none()), |(a, b)| a.same_as(b))
 }

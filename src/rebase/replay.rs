@@ -3,17 +3,17 @@
 use std::collections::BTreeSet;
 
 use bstr::BString;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lines::Lines;
 use super::loss::{Effect, Original};
-use super::merge::{Merged, Renames, merge};
+use super::merge::{Merged, Renames, followed, merge, same};
 use super::state::{Resolution, State, tree_folder};
 use super::{PatchReport, Status, resolution, taken};
 use crate::patch::{Outcome, PatchText, write};
 use crate::selection::{Selected, Selection};
 use crate::set::{Set, Step};
-use crate::tree::Tree;
+use crate::tree::{Change, Tree};
 use crate::{Error, Result, ResultExt, disk, rename};
 
 /// What becomes of one variant.
@@ -52,6 +52,8 @@ struct Job<'a, 'j> {
     renames: &'j Renames,
     /// The patches after it in the selection.
     later: &'j [Old<'a, 'j>],
+    /// Whether one of those removes a file of its, so that upstream's may be another by that name.
+    loses_file: bool,
 }
 
 /// A patch on the old ground.
@@ -97,9 +99,12 @@ impl<'a> Replay<'a, '_> {
         renames: &Renames,
     ) -> Result<()> {
         let (mut old, mut series) = (old_ground.clone(), Vec::new());
+        let mut last_removal = FxHashMap::default();
         for (selected, step) in selection.patches.iter().zip(steps) {
             let before = old.clone();
             let outcome = step.apply(&mut old).map_err(|it| selected.with_remedy(it));
+            let removed = step.diff.paths().filter(|path| old.get(path).is_none());
+            last_removal.extend(removed.map(|path| (path, series.len())));
             series.push(Old {
                 selected: *selected,
                 step,
@@ -118,6 +123,10 @@ impl<'a> Replay<'a, '_> {
                 onto: &new,
                 renames,
                 later: &series[place + 1..],
+                loses_file: step
+                    .diff
+                    .paths()
+                    .any(|path| last_removal.get(path) > Some(&place)),
             };
             let result = match self.done[..known]
                 .iter()
@@ -206,11 +215,7 @@ impl<'a> Replay<'a, '_> {
             if conflicts.is_empty() {
                 report.status = job.status(&tree)?;
             }
-            let may_be_taken = match report.status {
-                Status::Merged => job.is_partly_upstream(&tree)?,
-                status => status == Status::Conflicted,
-            };
-            if may_be_taken && self.is_under_later(job)? {
+            if self.is_taken_with_later(job, report.status)? {
                 report = PatchReport::new(&job.selected, Status::Absorbed);
                 tree = job.onto.clone();
             } else if report.status == Status::Merged {
@@ -238,7 +243,17 @@ impl<'a> Replay<'a, '_> {
 
     /// Only the later patches that always come with this one count: another may undo a part of it
     /// that some selection needs.
-    fn is_under_later(&self, job: &Job<'_, '_>) -> Result<bool> {
+    fn is_taken_with_later(&self, job: &Job<'_, '_>, status: Status) -> Result<bool> {
+        let may_be_under = match status {
+            Status::Absorbed => return Ok(false),
+            Status::Conflicted => true,
+            Status::Merged => job.loses_file || job.shares_a_line_with_upstream()?,
+            _ => job.loses_file,
+        };
+        let exact = job.later_up_to_upstream()?;
+        if !may_be_under && exact.is_none() {
+            return Ok(false);
+        }
         let selections = Selection::covering(&self.set.manifest, &self.state.release)?;
         let key = |it: &Selected<'_>| std::ptr::from_ref(it.variant);
         let selections: Vec<_> = selections
@@ -246,11 +261,22 @@ impl<'a> Replay<'a, '_> {
             .map(|(it, _)| FxHashSet::from_iter(it.patches.iter().map(key)))
             .filter(|variants| variants.contains(&key(&job.selected)))
             .collect();
-        let later = job.later.iter().filter(|old| {
+        let comes_along = |old: &&Old<'_, '_>| {
             let variant = key(&old.selected);
             selections.iter().all(|it| it.contains(&variant))
-        });
-        let later = later.map(|old| (old.step, old.effect()));
+        };
+        let is_apart = |old: &Old<'_, '_>| {
+            let is_shared = |path| job.step.diff.paths().any(|own| own == path);
+            !old.step.diff.paths().any(is_shared)
+        };
+        if exact.is_some_and(|later| later.iter().all(|old| comes_along(&old) || is_apart(old))) {
+            return Ok(true);
+        }
+        let later = job
+            .later
+            .iter()
+            .filter(comes_along)
+            .map(|old| (old.step, old.effect()));
         taken::is_under_later((job.step, job.old), later, job.onto, job.renames)
     }
 
@@ -306,7 +332,7 @@ impl<'a> Replay<'a, '_> {
     }
 }
 
-impl Job<'_, '_> {
+impl<'a, 'j> Job<'a, 'j> {
     fn step_from(&self, text: Vec<u8>) -> Result<Step> {
         Step::new(
             format!("rebased {}", self.step.label),
@@ -361,10 +387,37 @@ impl Job<'_, '_> {
         Ok(self.onto.diff(result)?.is_empty() && !self.old.before.diff(self.old.after)?.is_empty())
     }
 
-    /// Whether the merge into `result` left out some of its lines.
-    fn is_partly_upstream(&self, result: &Tree) -> Result<bool> {
-        let count = |old: &Tree, new| Lines::of(&old.diff(new)?).map(|lines| lines.total());
-        Ok(count(self.onto, result)? < count(self.old.before, self.old.after)?)
+    /// The later patches after which its files were just as upstream has now changed them.
+    fn later_up_to_upstream(&self) -> Result<Option<&'j [Old<'a, 'j>]>> {
+        let is_upstream = |tree: &Tree| -> Result<bool> {
+            for path in self.step.diff.paths() {
+                if !same(
+                    tree.get(path),
+                    self.onto.get(followed(path, self.onto, self.renames)),
+                )? {
+                    return Ok(false);
+                }
+            }
+            Ok(true)
+        };
+        if !is_upstream(self.old.before)? {
+            for (place, old) in self.later.iter().enumerate() {
+                if is_upstream(old.effect().after)? {
+                    return Ok(Some(&self.later[..=place]));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether upstream adds a line that it adds, or removes one that it removes, in its files.
+    fn shares_a_line_with_upstream(&self) -> Result<bool> {
+        let (changes, mut upstream) = (self.old.before.diff(self.old.after)?, Lines::default());
+        for Change { path, old, .. } in &changes {
+            let new = self.onto.get(followed(path, self.onto, self.renames));
+            upstream.count(path, old.as_ref(), new)?;
+        }
+        Ok(Lines::of(&changes)?.overlaps(&upstream))
     }
 
     /// The status of a patch that merged into `result` without conflicts.

@@ -1,5 +1,5 @@
 //! Upstream may take a patch together with later ones that change its lines. Alone, it then
-//! conflicts, or puts back what they took out.
+//! conflicts, puts back what they took out, or goes to other lines or another file.
 
 use rustc_hash::FxHashSet;
 
@@ -38,5 +38,10 @@ pub fn is_under_later<'a>(
             tree = merged(patch.after, patch.before, &tree)?.unwrap_or(tree);
         }
     }
-    has(&tree, first.1)
+    if !has(&tree, first.1)? {
+        return Ok(false);
+    }
+    // Any tree seems to have patches that cancel out.
+    let without_all = merged(first.1.after, first.1.before, &tree)?;
+    without_all.map_or(Ok(true), |tree| Ok(!tree.diff(onto)?.is_empty()))
 }

@@ -915,3 +915,65 @@ fn patches_that_upstream_took_at_once_are_absorbed_and_no_others() {
         }
     }
 }
+
+#[test]
+fn a_chain_that_upstream_has_does_not_go_to_other_lines_or_another_file() {
+    let (old, new) = ("o p q r 1 2 3 x 4 5 6", "s t u v 1 2 3 x 4 5 6");
+    // Each state has the lines of `f` and `g`. Upstream has the last, and then its own.
+    for (states, own) in [
+        (
+            &[
+                [old, new],
+                ["o p q r 1 2 3 4 5 6", new],
+                ["", new],
+                [new, ""],
+            ][..],
+            " y",
+        ),
+        (
+            &[
+                ["} a b } x d", ""],
+                ["} a b N } x d", ""],
+                ["} a b } N } x d", ""],
+            ],
+            " y",
+        ),
+        (
+            &[
+                ["2 3 4 5 6 x x 7", ""],
+                ["2 3 4 5 6 8 x x 7", ""],
+                ["3 2 4 5 6 x x x 7", ""],
+            ],
+            "",
+        ),
+    ] {
+        let lines =
+            |words: &str| String::from_iter(words.split_whitespace().map(|it| format!("{it}\n")));
+        let tree_of = |[f, g]: [&str; 2]| {
+            let (f, g) = (lines(f), lines(g));
+            let files = [("f", &*f), ("g", &*g)].into_iter();
+            crate::common::tree(&Vec::from_iter(files.filter(|it| !it.1.is_empty())))
+        };
+        let sandbox = Sandbox::with_empty_set();
+        copy_base(&sandbox);
+        for (path, file) in tree_of(states[0]).files() {
+            sandbox.write(&format!("base/{path}"), file.blob.bytes().unwrap());
+        }
+        for (number, pair) in (1..).zip(states.windows(2)) {
+            let patch = lfpatch::patch::write::diff(&tree_of(pair[0]), &tree_of(pair[1]));
+            sandbox.add_patch(&number.to_string(), patch.unwrap(), "");
+        }
+        sandbox.ok(&["lock"]);
+        sandbox.write(
+            "next/f",
+            lines(&[states[states.len() - 1][0], own].concat()),
+        );
+        sandbox.ok(&["rebase", "--onto", "next"]);
+        sandbox.ok(&["apply"]);
+        assert_eq!(
+            sandbox.files("build/tree"),
+            sandbox.files("next"),
+            "{states:?}"
+        );
+    }
+}
