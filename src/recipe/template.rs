@@ -56,7 +56,15 @@ impl Variables {
                 enclosed_name(rest, "{", "}").filter(|_| !before.ends_with('$'))
             {
                 expanded += &match for_shell {
-                    true => shell::quote(&expanded, self.value(name)?),
+                    true => shell::quote(&expanded, self.value(name)?).map_err(|sign| {
+                        let cause = format!("the value of {{{name}}} holds {sign:?}");
+                        Error::invalid(format!(
+                            "{cause}, which cannot be quoted at its place in the shell's line"
+                        ))
+                        .hint(format!(
+                            "start the line with `value={{{name}}};`, and use the variable there"
+                        ))
+                    })?,
                     false => self.value(name)?.into(),
                 };
                 after

@@ -122,10 +122,44 @@ fn a_value_stays_text_in_a_line_for_a_shell() {
         &["sh", "-c", "# it's\nprintf %s {x}"],
         &["sh", "-c", r#"printf %s "$0""#, "{x}"],
         &["printf", "%s", "{x}"],
+        &["sh", "-c", "tr -d '\\n' <<E\n{x}\nE"],
+        &["sh", "-c", ": <<A; tr -d '\\n' <<-'B'\nit's\nA\n\t{x}\n\tB"],
+        &["sh", "-c", ": <<\\E\n\"\nE\n: $((1 << 2))\nprintf %s {x}"],
+        &["sh", "-c", "tr -d '\\n' <<E\n$(printf %s {x})\nE"],
+        &[
+            "sh",
+            "-c",
+            r#"printf %s "$(case a in a) printf %s "{x}";; esac)""#,
+        ],
+        &[
+            "sh",
+            "-c",
+            r#"printf %s "$(case a in (b) ;; a) ;; esac; : case a){x}""#,
+        ],
     ] {
         let words = Vec::from_iter(words.iter().map(ToString::to_string));
         let words = variables.expand_command(&words).unwrap();
         let output = sandbox.output(sandbox.program(&words[0]).args(&words[1..]));
         assert_eq!(output.stdout, value, "{words:?}");
+    }
+}
+
+#[test]
+fn a_value_that_shells_may_read_differently_is_refused() {
+    let sandbox = crate::common::Sandbox::new();
+    for line in [
+        r#"printf %s "${X:-"{x}"}""#,
+        r#"printf %s "${X:-{x}}""#,
+        r#"printf %s "`printf %s {x}`""#,
+    ] {
+        let expand = |value| {
+            let variables = lfpatch::recipe::Variables::default().with("x", value);
+            variables.expand_command(&["sh", "-c", line].map(String::from))
+        };
+        let words = expand("a  0.1~rc1").unwrap();
+        let output = sandbox.output(sandbox.program("sh").args(&words[1..]));
+        assert_eq!(output.stdout, "a  0.1~rc1", "{line}");
+        let error = expand("$a").unwrap_err();
+        assert!(error.message().contains("{x} holds '$'"));
     }
 }
