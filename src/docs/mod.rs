@@ -51,21 +51,33 @@ fn text_of(set: &Set, path: &str) -> Result<Option<Vec<u8>>> {
 
 /// `readme` with `table` between its markers. Those in a sentence or a code block are only mentions.
 fn with_table(readme: &[u8], table: &str) -> Option<Vec<u8>> {
-    let (mut start, mut at, mut is_code) = (None, 0, false);
+    let (mut start, mut at, mut fence) = (None, 0, None::<&[u8]>);
     for line in readme.lines_with_terminator() {
         let text = line.trim_ascii();
-        is_code ^= text.starts_with(b"```") || text.starts_with(b"~~~");
-        match start {
-            _ if is_code => {}
-            Some(start) if text.starts_with(MARKERS[1].as_bytes()) => {
+        let indent = &line[..line.len() - line.trim_ascii_start().len()];
+        let is = |marker: &str| text == marker.as_bytes() && b"   ".starts_with(indent);
+        match (fence, start) {
+            (Some(open), _) if text.starts_with(open) && fence_of(text) == Some(text) => {
+                fence = None;
+            }
+            (Some(_), _) => {}
+            (_, Some(start)) if is(MARKERS[1]) => {
                 return Some([&readme[..start], table.as_bytes(), &readme[at..]].concat());
             }
-            _ if text.ends_with(MARKERS[0].as_bytes()) => start = Some(at + line.len()),
-            _ => {}
+            _ if is(MARKERS[0]) => start = Some(at + line.len()),
+            _ => fence = fence_of(text),
         }
         at += line.len();
     }
     None
+}
+
+/// The backticks or tildes with which a line opens a code block, perhaps as an item of a list.
+fn fence_of(line: &[u8]) -> Option<&[u8]> {
+    let line = &line[line.find_not_byteset("-+*0123456789.) ")?..];
+    let (fence, rest) = line.split_at(line.find_not_byteset(&line[..1]).unwrap_or(line.len()));
+    let is_inline = rest.contains(&b'`');
+    (fence.starts_with(b"~~~") || fence.starts_with(b"```") && !is_inline).then_some(fence)
 }
 
 fn generated(set: &Set) -> Result<Vec<(&'static str, Vec<u8>)>> {

@@ -149,3 +149,24 @@ fn the_reference_of_commands_is_current() {
         panic!("docs/commands.md was out of date, and has been written again");
     }
 }
+
+#[test]
+fn only_markers_on_lines_of_their_own_and_outside_code_get_the_table() {
+    let sandbox = Sandbox::with_set();
+    let (open, close) = ("<!-- lfpatch:patches -->", "<!-- /lfpatch:patches -->");
+    for before in [
+        format!("It starts at {open}\nkeep\n{close} ends it.\n"),
+        format!("    {open}\n    keep\n    {close}\n"),
+        format!("````\n```\n~~~\n{open}\nkeep\n{close}\n````\n"),
+        format!("- ```md\n  {open}\n  keep\n  {close}\n  ```\n"),
+        "```x``` is inline.\n".into(),
+    ] {
+        sandbox.write("README.md", format!("{before}\n{open}\n{close}\n"));
+        sandbox.ok(&["docs"]);
+        let readme = sandbox.read("README.md");
+        assert!(
+            readme.starts_with(&format!("{before}\n{open}\n| patch")),
+            "{readme}"
+        );
+    }
+}
