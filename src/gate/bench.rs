@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::report::{Report, RowResult};
-use super::{Compare, Gate, Station, Status, Verdict};
+use super::{Compare, Gate, Station, Status, Verdict, inputs};
 use crate::Result;
 use crate::build::doctor;
 use crate::digest::Sha256;
@@ -67,11 +67,7 @@ impl<'a> Bench<'a> {
             floors.extend((gate.compare == Compare::Logits).then(|| station.floor()));
             // A listing shows every switch, whatever its arguments.
             let shares = self.use_cache && gate.compare != Compare::Switches;
-            let view = match station.is_opaque() {
-                true => self.subject.model.clone().ignoring(&gate.ignores),
-                false => gate.view(&self.subject.model),
-            };
-            let mut passes = HashMap::new();
+            let (view, mut passes) = (gate.view(&self.subject.model), HashMap::new());
             for (row, verdicts) in rows.iter().zip(&mut verdicts) {
                 let relevant = view.relevant(&row.env);
                 let verdict = match passes.get(&relevant) {
@@ -103,7 +99,10 @@ impl<'a> Bench<'a> {
         let (model, mut warnings) = (&self.subject.model, Vec::new());
         let views: Vec<_> = self.gates.iter().map(|gate| gate.view(model)).collect();
         for switch in &model.switches {
-            let is_given = |gate: &Gate| switch.matters_when.is_given(&gate.command);
+            let is_given = |gate: &Gate| {
+                inputs::arguments(&gate.command).is_none()
+                    || switch.matters_when.is_given(&gate.command)
+            };
             if !self.gates.iter().any(is_given) {
                 warnings.push(format!(
                     "no gate tests {}, which matters only with {}",

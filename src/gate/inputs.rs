@@ -94,7 +94,7 @@ pub(super) fn digests(bench: &Bench, gate: &Gate, values: &[&str]) -> Result<Opt
 
 /// The words that the command's programs get, if each is the engine's or a filter. Any other
 /// program, such as a script, may read anything.
-fn arguments(command: &[String]) -> Option<Vec<String>> {
+pub(super) fn arguments(command: &[String]) -> Option<Vec<String>> {
     match command {
         [] => Some(Vec::new()),
         [shell, option, line]

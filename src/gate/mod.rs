@@ -60,7 +60,12 @@ pub struct Gate {
 impl Gate {
     /// The switches, with the effects that they have on this gate's work.
     fn view<'a>(&self, model: &Model<'a>) -> Model<'a> {
-        model.given(&self.command).ignoring(&self.ignores)
+        match inputs::arguments(&self.command) {
+            Some(_) => model.given(&self.command),
+            // A script may give the engine any argument.
+            None => model.clone(),
+        }
+        .ignoring(&self.ignores)
     }
 }
 

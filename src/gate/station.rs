@@ -56,11 +56,6 @@ impl<'b, 'a> Station<'b, 'a> {
         Ok(station)
     }
 
-    /// Whether its command does more than it shows, as a script may.
-    pub(super) fn is_opaque(&self) -> bool {
-        matches!(self.key, Ok(None))
-    }
-
     pub fn floor(&self) -> Floor {
         Floor {
             gate: self.gate.name.clone(),
@@ -72,8 +67,13 @@ impl<'b, 'a> Station<'b, 'a> {
     /// Runs the gate with these switches, and holds it to what they promise.
     pub fn verdict(&self, row: &Env) -> Result<Verdict> {
         let start = Instant::now();
-        let promise = self.gate.view(&self.subject.model).promise(row);
         let (observation, cached) = self.cached(Some(row), || self.observe(row))?;
+        let view = self.gate.view(&self.subject.model);
+        let promise = match observation {
+            // Nothing shows that a script gave a switch its argument, so it has not measured that.
+            Observation::Identical => view.given(&self.gate.command).promise(row),
+            _ => view.promise(row),
+        };
         let (status, detail) = judge(&observation, promise, &self.budget, self.floor().limit);
         Ok(Verdict {
             gate: self.gate.name.clone(),

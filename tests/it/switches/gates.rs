@@ -501,3 +501,21 @@ fn a_gate_reaches_the_engine_through_any_shell_line_script_or_variable() {
         assert_eq!(failed(&run(&sandbox, &arguments, 1)), ["alone:T_A=1"]);
     }
 }
+
+#[test]
+fn a_script_measures_a_switch_that_needs_an_argument_if_its_logits_differ() {
+    let sandbox = planted::set(&[]);
+    let condition = "patch = \"5\"\nmatters-when = { argument = \"text\" }\n";
+    sandbox.edit_manifest("patch = \"5\"\n", condition);
+    let (direct, script) = (r#""{binary}", "decode""#, r#""sh", "gate.sh", "{binary}""#);
+    sandbox.replace(RECIPE_PATH, direct, script);
+    let row = "--row=alone:T_LOSSY=1";
+    sandbox.write("gate.sh", "\"$1\" decode \"$2\" text");
+    run(&sandbox, &[row], 0);
+    assert_eq!(
+        run(&sandbox, &[row, "--gate=logits"], 0)["warnings"],
+        serde_json::json!([])
+    );
+    sandbox.write("gate.sh", "cp data/exact \"$2\"");
+    assert_eq!(rows(&run(&sandbox, &[row], 1))[0]["status"], "skip");
+}
