@@ -10,7 +10,7 @@ use toml_edit::{Table, value};
 use crate::digest::TreeId;
 use crate::git::{Enclosing, Tracked};
 use crate::manifest::edit::{Editor, inline, put, put_list};
-use crate::manifest::{self, Os};
+use crate::manifest::{self, Os, highest_id};
 use crate::package::ci;
 use crate::patch::header::Header;
 use crate::patch::{Guess, Guesses};
@@ -107,6 +107,10 @@ pub fn import(
             entry(item, strip, &patch, Header::parse(step.diff.preamble())),
         );
         patches.push(patch);
+    }
+    let spent = highest_id(series.spent_ids.iter().map(String::as_str));
+    if spent > highest_id(patches.iter().map(|patch| &*patch.id)) {
+        put(draft.manifest.top(), "ids-after", spent.map(|(_, id)| id));
     }
     Series::verify("tree", series.tree, &tree).context(misfit)?;
     let (set, changes) = draft.finish(&[(&options.release, &ground)])?;

@@ -41,6 +41,8 @@ pub struct Series {
     /// The trees before and after, if the series states them.
     pub base_tree: Option<TreeId>,
     pub tree: Option<TreeId>,
+    /// Every id that it has given out, if it is an lfpatch set.
+    pub spent_ids: Vec<String>,
     /// Files among numbered patches that may be patches too, and are not among the items.
     strays: Vec<String>,
 }
@@ -144,7 +146,7 @@ impl Series {
         let items = if name.ends_with(".json") {
             return release_json(shelf, folder, bytes);
         } else if name.ends_with(".toml") {
-            of_manifest(
+            return of_manifest(
                 shelf,
                 source,
                 folder,
@@ -152,7 +154,7 @@ impl Series {
                     name: path.into(),
                     text: utf8(bytes)?.into(),
                 },
-            )?
+            );
         } else if starts_mail(bytes.trim_ascii_start()) {
             mailbox(bytes.trim_ascii_start())
         } else if is_patch_name(name) || bytes.contains_str("\n@@ -") {
@@ -321,7 +323,7 @@ fn release_json(shelf: &Shelf, folder: &str, bytes: &[u8]) -> Result<Series> {
 }
 
 /// The default selection of another lfpatch set.
-fn of_manifest(shelf: &Shelf, source: &Source, folder: &str, file: &TomlFile) -> Result<Vec<Item>> {
+fn of_manifest(shelf: &Shelf, source: &Source, folder: &str, file: &TomlFile) -> Result<Series> {
     let manifest = Manifest::parse(file)?;
     let select = |os| {
         Selection::new(
@@ -365,5 +367,9 @@ fn of_manifest(shelf: &Shelf, source: &Source, folder: &str, file: &TomlFile) ->
             ..Item::new(variant.file.clone(), bytes, Some(variant.strip))
         })
     };
-    selection.patches.iter().map(item).collect()
+    Ok(Series {
+        items: selection.patches.iter().map(item).collect::<Result<_>>()?,
+        spent_ids: manifest.spent_ids().map(Into::into).collect(),
+        ..Series::default()
+    })
 }

@@ -498,6 +498,13 @@ fn the_id_of_a_patch_that_was_dropped_or_absorbed_is_not_given_out_again() {
     sandbox.ok(&["export"]).says("added 4");
     sandbox.replace("base/g.c", "line 9", "nine");
     sandbox.ok(&["rebase", "--onto", "base"]).says("absorbed");
+    sandbox.write("copy/.keep", "");
+    sandbox.ok(&["-C", "copy", "import", "../patches", "--base", "../base"]);
+    assert!(
+        sandbox
+            .read("copy/patches/manifest.toml")
+            .contains("ids-after = \"4\"")
+    );
     sandbox.ok(&["new", "more"]).says("patch 5 is");
     sandbox.ok(&["new", "back", "--id", "3"]);
     sandbox.edit_manifest("ids-after = \"4\"", "ids-after = \"four\"");
