@@ -115,7 +115,8 @@ pub fn workflow(set: &Set) -> Result<(PathBuf, String)> {
                 .hint("give it a name of letters, digits, `.`, `_` and `-`"),
         );
     }
-    let name = format!("lfpatch-{}", folder.replace('/', "-"));
+    // No folder has a `+`, so no two get one name.
+    let name = format!("lfpatch-{}", folder.replace('/', "+"));
     let top = "../".repeat(folder.split('/').count());
     let defaults = format!("shell: bash\n    working-directory: ./{folder}");
     let text = text.replace("\nname: lfpatch", &format!("\nname: {name}"));

@@ -35,7 +35,7 @@ const PROVENANCE: &str = ".intoto.json";
 const SBOM: &str = ".cdx.json";
 const SWITCHES: &str = "SWITCHES.md";
 /// How the names of keys and backups end.
-const NO_LICENSE: [&str; 8] = [".key", ".pem", ".lic", "~", ".bak", ".old", ".orig", ".rej"];
+const NO_LICENSE: [&str; 8] = [".KEY", ".PEM", ".LIC", "~", ".BAK", ".OLD", ".ORIG", ".REJ"];
 
 /// Makes a set's archives in `folder`.
 pub struct Packager<'a> {
@@ -186,22 +186,25 @@ impl Packager<'_> {
             let Some(stem) = name.strip_suffix(".tar.gz").or(name.strip_suffix(".zip")) else {
                 continue;
             };
-            let is_ours =
-                name.ends_with("-patches.tar.gz") || names.contains(&format!("{stem}{PROVENANCE}"));
-            let (is_this_version, is_sound) =
-                match verify::read(&self.folder.join(&name), &set.context) {
-                    Ok((origin, mut found)) => {
-                        found.remove(ORIGIN);
-                        let is_this_version = origin.version == set.manifest.version;
-                        (
-                            is_this_version,
-                            found == origin.files && origin.is_current(set),
-                        )
-                    }
-                    Err(_) if is_ours => (true, false),
-                    // The maintainer's own addition to the release.
-                    Err(_) => continue,
-                };
+            let path = self.folder.join(&name);
+            let is_damaged = || {
+                names.contains(&format!("{stem}{PROVENANCE}"))
+                    || name.ends_with("-patches.tar.gz")
+                        && crate::archive::read(&path, &*set.context.progress).is_err()
+            };
+            let (is_this_version, is_sound) = match verify::read(&path, &set.context) {
+                Ok((origin, mut found)) => {
+                    found.remove(ORIGIN);
+                    let is_this_version = origin.version == set.manifest.version;
+                    (
+                        is_this_version,
+                        found == origin.files && origin.is_current(set),
+                    )
+                }
+                Err(_) if is_damaged() => (true, false),
+                // The maintainer's own addition to the release.
+                Err(_) => continue,
+            };
             if !is_this_version || !is_sound {
                 names.remove(&name);
                 for ending in [PROVENANCE, SBOM] {
@@ -223,9 +226,7 @@ impl Packager<'_> {
         // Unlike a tree, the set's folder holds whatever its maintainer left there.
         let tracked = Tracked::of(&set.context, &set.root, &set.root)?;
         for name in license_files(&set.root)? {
-            let small = name.to_string_lossy().to_lowercase();
-            let is_stray = NO_LICENSE.iter().any(|end| small.ends_with(end));
-            if !is_stray && tracked.takes(name.as_encoded_bytes(), false)? {
+            if tracked.takes(name.as_encoded_bytes(), false)? {
                 contents.add(name.to_string_lossy(), fs_err::read(set.root.join(&name))?);
             }
         }
@@ -415,6 +416,7 @@ pub(crate) fn license_files(folder: &Path) -> Result<Vec<OsString>> {
         ]
         .iter()
         .any(|start| name.starts_with(start))
+            && !NO_LICENSE.iter().any(|end| name.ends_with(end))
             && entry.path().is_file()
         {
             names.push(entry.file_name());

@@ -56,7 +56,13 @@ type Side<'a> = (&'a [u8], Option<&'a File>);
 fn section(out: &mut Vec<u8>, (old_path, old): Side<'_>, (new_path, new): Side<'_>) -> Result<()> {
     let named = |prefix: &[u8], path| path::quote(&path::join(prefix, path)).into_owned();
     let (old_name, new_name) = (named(b"a", old_path), named(b"b", new_path));
-    writeln!(out, "diff --git {old_name} {new_name}")?;
+    // With no hunks, GNU patch has only this line for the names, and splits it at spaces.
+    let [first, second] =
+        [&old_name, &new_name].map(|name| match name.contains(' ') && !name.starts_with('"') {
+            true => format!("\"{name}\""),
+            false => name.clone(),
+        });
+    writeln!(out, "diff --git {first} {second}")?;
     let mut same_mode = String::new();
     match (
         old.map(|file| file.mode.octal()),

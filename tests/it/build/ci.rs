@@ -129,3 +129,16 @@ fn the_workflow_goes_where_github_reads_it_and_replaces_no_other() {
         assert!(workflow.contains(line), "{line}");
     }
 }
+
+#[test]
+fn sets_in_folders_of_like_names_have_a_workflow_each() {
+    let sandbox = script_set();
+    let copy = "mkdir -p x/y x-y; for set in x/y x-y; do cp -r base patches recipes $set; done";
+    sandbox
+        .output(sandbox.program("sh").args(["-ec", copy]))
+        .exits(0);
+    sandbox.git(".", &["init", "-q"]);
+    sandbox.ok(&["-C", "x/y", "ci", "--write"]);
+    sandbox.ok(&["-C", "x-y", "ci", "--write"]);
+    sandbox.ok(&["-C", "x/y", "ci", "--check"]);
+}

@@ -25,6 +25,8 @@ fn a_release_holds_what_users_need() {
     for stray in ["license.key", "LICENSE~", "NOTICE.private"] {
         sandbox.write(stray, "");
     }
+    sandbox.write("base/license.key", "");
+    sandbox.ok(&["lock"]);
     sandbox.ok(&["apply"]);
     sandbox.write("build/tree/LICENSE.orig", "No part of the tree.");
     sandbox.ok(&["package"]);
@@ -368,6 +370,10 @@ fn each_system_with_patches_of_its_own_gets_an_archive_of_them() {
 fn the_sums_leave_out_a_damaged_archive_of_ours() {
     let sandbox = script_set();
     sandbox.write("dist/demo-1.2.0-notes.zip", "The maintainer's own.");
+    shell(
+        &sandbox,
+        "tar -czf dist/demo-1.2.0-debian-patches.tar.gz patches",
+    );
     sandbox.ok(&["package"]);
     let whole = fs_err::read(sandbox.path(ARCHIVE)).unwrap();
     for length in [100, whole.len() - 4] {
@@ -375,7 +381,10 @@ fn the_sums_leave_out_a_damaged_archive_of_ours() {
         sandbox.ok(&["package", "--patches-only"]).says("damaged");
         let sums = sandbox.read("dist/SHA256SUMS");
         assert!(sums.contains("notes.zip") && !sums.contains("cpu"));
+        assert!(sums.contains("debian"));
     }
+    sandbox.write("dist/demo-1.2.0-patches.tar.gz", &whole[..100]);
+    sandbox.ok(&["package", "--no-patches"]).says("damaged");
 }
 
 #[test]
@@ -417,4 +426,11 @@ fn a_linked_build_folder_leaves_no_trace() {
     std::os::unix::fs::symlink("../home", sandbox.path("build")).unwrap();
     sandbox.ok(&["package", "--no-patches"]);
     sandbox.ok(&["verify", "--rebuild", ARCHIVE]);
+}
+
+#[test]
+fn a_name_with_a_space_is_quoted_where_gnu_patch_would_split_it() {
+    let [old, new] = ["a b", "c d"].map(|path| crate::common::tree(&[(path, "text\n")]));
+    let patch = lfpatch::patch::write::diff(&old, &new).unwrap();
+    assert!(patch.starts_with(b"diff --git \"a/a b\" \"b/c d\"\nrename from a b\n"));
 }
