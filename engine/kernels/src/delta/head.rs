@@ -54,8 +54,6 @@ pub struct DeltaArgs {
     pub gate: Ptr<f32>,
     pub gain: Ptr<f32>,
     pub scratch: Ptr<f32>,
-    /// A counter for each value head of each span.
-    pub arrivals: Ptr<u32>,
     pub rings: Rings,
     pub output: Operand,
     pub key_heads: u32,
@@ -103,11 +101,10 @@ impl<'a, const SIZE: usize> Head<'a, SIZE> {
         self.rings.at(plane as usize * SIZE * SIZE)
     }
 
-    /// Hints at `count` lines of a plane, and at the ring of inputs.
-    pub unsafe fn prefetch(self, plane: *const f32, first_line: usize, count: usize) {
-        const FLOAT: usize = size_of::<f32>();
-        prefetch(plane.add(first_line * SIZE).cast(), count * SIZE * FLOAT);
-        prefetch(self.remembered(0, 0).at(0).cast(), self.args.rings.history as usize * PARTS * SIZE * FLOAT);
+    /// Hints at the ring of inputs.
+    pub unsafe fn prefetch_inputs(self) {
+        let floats = self.args.rings.history as usize * PARTS * SIZE;
+        prefetch(self.remembered(0, 0).at(0).cast(), floats * size_of::<f32>());
     }
 
     /// Where a part starts among the convolution's channels.
@@ -181,11 +178,6 @@ impl<'a, const SIZE: usize> Head<'a, SIZE> {
 
     pub unsafe fn strength(self, row: u32) -> f32 {
         sigmoid(*self.args.strength.at(self.cell(row)))
-    }
-
-    /// Where the stepwise kernel keeps a row's output until it is normalized.
-    pub unsafe fn raw_output(self, row: u32) -> *mut f32 {
-        self.args.scratch.at(self.cell(row) * SIZE)
     }
 
     pub unsafe fn gain(self) -> Four {

@@ -29,11 +29,6 @@ define hidden void @lf_barrier() alwaysinline convergent nounwind {
   ret void
 }
 
-define hidden i32 @lf_arrive(ptr %counter, i32 %last) alwaysinline nounwind {
-  %earlier = atomicrmw uinc_wrap ptr %counter, i32 %last syncscope("agent") acq_rel, !amdgpu.no.remote.memory !{}
-  ret i32 %earlier
-}
-
 ; LLVM leaves a volatile load flat unless it is told the memory.
 define hidden void @lf_reload(ptr %words, ptr %from) alwaysinline nounwind {
   %shared = addrspacecast ptr %from to ptr addrspace(3)

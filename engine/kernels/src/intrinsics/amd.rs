@@ -53,8 +53,6 @@ unsafe extern "unadjusted" {
 unsafe extern "C" {
     #[link_name = "lf_barrier"]
     pub safe fn barrier();
-    #[link_name = "lf_arrive"]
-    pub fn arrive(counter: *mut u32, last: u32) -> u32;
     fn lf_pin(sums: *mut Sums);
     fn lf_parameter() -> *const u8;
     fn lf_reload(words: *mut u32, from: *const u8);

@@ -1,7 +1,5 @@
 //! The intrinsics, as the emulator gives them.
 
-use std::sync::atomic::{AtomicU32, Ordering};
-
 use half::f16;
 
 use super::emulator::{Meeting, Registers, Transfer, current, meet};
@@ -55,11 +53,6 @@ pub fn any(vote: bool) -> bool {
 #[track_caller]
 pub fn ballot(vote: bool) -> u32 {
     exchange(Meeting::Vote, vote.into())
-}
-
-pub unsafe fn arrive(counter: *mut u32, last: u32) -> u32 {
-    let next = |count| Some(if count >= last { 0 } else { count + 1 });
-    AtomicU32::from_ptr(counter).fetch_update(Ordering::AcqRel, Ordering::Acquire, next).expect("it always has a next")
 }
 
 pub fn pin(_sums: &mut [Sums]) {}

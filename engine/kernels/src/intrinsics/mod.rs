@@ -6,7 +6,6 @@
 //! | `layout`, `thread`, `block`, `shared`, `global` | where a thread is, and its memories |
 //! | `barrier`, `shuffle_xor`, `any` | meeting the block, or the warp |
 //! | `uniform` | tells the compiler that all lanes have this value |
-//! | `arrive(counter, last)` | counts a block in, with release and acquire; the counter wraps after `last` |
 //! | `start_next`, `wait_for_inputs` | launches overlap: the next may start once every block has called the first, and a kernel touches nothing that another writes or reads until it has called the second |
 //! | `ballot` | the warp's votes, a bit for each lane |
 //! | `keep_order` | stops AMD's scheduler from hoisting so much that registers spill |

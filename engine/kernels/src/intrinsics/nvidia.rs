@@ -86,12 +86,6 @@ pub fn ballot(vote: bool) -> u32 {
     vote_ballot(!0, vote)
 }
 
-pub unsafe fn arrive(counter: *mut u32, last: u32) -> u32 {
-    let earlier;
-    asm!("atom.acq_rel.gpu.global.inc.u32 {}, [{}], {};", out(reg32) earlier, in(reg64) counter, in(reg32) last);
-    earlier
-}
-
 /// Starts the code for one weight format, which the host cuts off where a launch does not need it.
 pub fn mark_format<const FORMAT: u32>() {
     unsafe { asm!("// format {};", const FORMAT, options(nomem, nostack)) }

@@ -9,12 +9,8 @@ use super::runtime::Launch;
 use crate::device::{Delta, StateShape};
 use crate::{Error, Result};
 
-/// The memory that one slot of a state takes. The rings of all slots come first, and then a counter for each head.
+/// The memory that one slot of a state takes.
 pub fn slot_bytes(shape: StateShape) -> usize {
-    ring_bytes(shape) + shape.value_heads * size_of::<u32>()
-}
-
-fn ring_bytes(shape: StateShape) -> usize {
     shape.value_heads * head_floats(shape) * size_of::<f32>()
 }
 
@@ -38,7 +34,6 @@ impl Plan<'_> {
             gate: op.gate.on_gpu(),
             gain: op.gain.on_gpu(),
             scratch: self.workspace.scratch,
-            arrivals: Ptr::new((op.state.id + op.state.shape.slots * ring_bytes(op.state.shape)) as u64),
             rings: Rings { first: Ptr::new(op.state.id as u64), planes: planes as u32, history },
             output: op.output.on_gpu(rows),
             key_heads: key_heads as u32,
@@ -49,8 +44,7 @@ impl Plan<'_> {
         let unsupported = || Error::Unsupported(format!("Gated DeltaNet with a head size of {head_size}"));
         let kernel = stepwise::kernel(head_size).ok_or_else(unsupported)?;
         self.delta_chunks(args, head_size);
-        self.scratch_bytes = self.scratch_bytes.max(rows * op.state.shape.value_width() * size_of::<f32>());
-        let grid = [stepwise::slices(head_size), value_heads, self.spans.len()];
+        let grid = [1, value_heads, self.spans.len()];
         self.launches.push(Launch::new(kernel, args, grid, 2 * head_size, stepwise::shared_bytes(head_size)));
         Ok(())
     }

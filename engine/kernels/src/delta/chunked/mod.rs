@@ -33,7 +33,7 @@ pub const THREADS: usize = WARPS * WARP;
 /// The most value heads that may share a key head.
 const MAX_SHARERS: usize = THREADS / CHUNK;
 /// Fewer rows are faster stepwise.
-const LEAST_ROWS: u32 = 28;
+const LEAST_ROWS: u32 = 30;
 
 type Head<'a> = super::head::Head<'a, SIZE>;
 
