@@ -45,6 +45,7 @@ impl Rings {
 #[repr(C)]
 pub struct DeltaArgs {
     pub spans: Ptr<Span>,
+    pub scratch: Ptr<f32>,
     pub mixed: Ptr<f32>,
     pub taps: Ptr<f32>,
     pub decay: Ptr<f32>,
@@ -53,7 +54,6 @@ pub struct DeltaArgs {
     pub strength: Ptr<f32>,
     pub gate: Ptr<f32>,
     pub gain: Ptr<f32>,
-    pub scratch: Ptr<f32>,
     pub rings: Rings,
     pub output: Operand,
     pub key_heads: u32,
