@@ -3,6 +3,7 @@
 use bstr::BString;
 use rustc_hash::FxHashMap;
 
+use super::repeat;
 use crate::patch::scope;
 use crate::patch::write::is_binary;
 use crate::tree::{File, Mode, Tree};
@@ -162,7 +163,9 @@ fn merge_file(
             git::merge_text([&old, &upstream, &patched], Some(["upstream", label]))?;
         let conflict = match clean {
             true => scope::stray([&old, &patched], [&upstream, &text], scope::Way::Merged)
-                .map(|stray| format!("{stray}; mend that if it is wrong")),
+                .map(|stray| stray.to_string())
+                .or_else(|| repeat::find(&upstream, &text, &patched))
+                .map(|doubt| format!("{doubt}; mend that if it is wrong")),
             false => Some("both changed the same lines".into()),
         };
         return Ok((Some(File::new(mode, text)), conflict));

@@ -4,6 +4,7 @@ mod lines;
 mod loss;
 mod merge;
 mod record;
+mod repeat;
 mod replay;
 mod resolution;
 mod state;

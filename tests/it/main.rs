@@ -3,6 +3,7 @@
 mod apply;
 mod build;
 mod cases;
+mod chains;
 mod check;
 mod common;
 mod damage;

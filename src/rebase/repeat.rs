@@ -1,0 +1,117 @@
+//! Finds a change that a merge has made although upstream had it.
+//!
+//! One more `}` in a run of them can be placed at either end of the run. If upstream has the
+//! patch's and an edit close by, the two sides' diffs may choose different ends, and the merge takes
+//! both. Distances do not depend on that choice: each line that a right merge adds or removes
+//! brings upstream's text one line closer to the patched one.
+
+use std::ops::Range;
+
+use bstr::ByteSlice;
+use similar::{Algorithm, DiffOp};
+
+use crate::patch::frame::{Change, changes};
+
+/// Differences with this many equal lines between them are judged apart.
+const GAP: usize = 10;
+/// Exact distances take up to the square of this many steps, so longer texts get an estimate.
+const MAX_EXACT: usize = 4000;
+
+/// `merged` is `upstream` with the changes that gave `patched`. Names the first of them that brings
+/// it no closer to that.
+pub fn find(upstream: &[u8], merged: &[u8], patched: &[u8]) -> Option<String> {
+    let [upstream, merged, patched] =
+        [upstream, merged, patched].map(|text| Vec::from_iter(text.lines_with_terminator()));
+    let made = Vec::from_iter(changes(&upstream, &merged));
+    if made.is_empty() {
+        return None;
+    }
+    let wanted = Vec::from_iter(changes(&upstream, &patched));
+    stretches(made.iter().chain(&wanted)).find_map(|stretch| {
+        let own = Some(within(&made, &stretch)).filter(|own| !own.is_empty())?;
+        let near = [&made, &wanted].map(|changes| image(changes, &stretch));
+        let (from, to) = (&upstream[stretch], &patched[near[1].clone()]);
+        let left = distance(&merged[near[0].clone()], to);
+        let steps: usize = own.iter().map(|it| it.old.len() + it.new.len()).sum();
+        if distance(from, to) == left + steps {
+            return None;
+        }
+        // A long change shares lines with its surroundings by chance, so all that it adds, or all
+        // that it removes, must be of no use.
+        let mut halves = own.iter().flat_map(|Change { old, new }| {
+            [
+                (new.clone(), &[][..]),
+                (new.start..new.start, &upstream[old.clone()]),
+            ]
+        });
+        halves.find_map(|(added, removed)| {
+            let first = merged[added.clone()].first().or(removed.first())?;
+            let undone = |all: Range<usize>| {
+                [
+                    &merged[all.start..added.start],
+                    removed,
+                    &merged[added.end..all.end],
+                ]
+                .concat()
+            };
+            // The stretch alone can mislead, if it was lined up with a similar block.
+            let is_useless = distance(&undone(near[0].clone()), to) <= left
+                && distance(&undone(0..merged.len()), &patched) <= distance(&merged, &patched);
+            is_useless.then(|| describe(first, added.start + 1, removed.is_empty()))
+        })
+    })
+}
+
+fn describe(line: &[u8], number: usize, is_added: bool) -> String {
+    let line = match line.trim_ascii() {
+        b"" => "a blank line".into(),
+        text => format!("`{:.80}`", text.to_str_lossy()),
+    };
+    let done = if is_added { "added" } else { "removed" };
+    format!("{line} was {done} at line {number}, though upstream seems to have {done} it close by")
+}
+
+/// The old lines of `changes`, joined where they are close.
+fn stretches<'a>(changes: impl Iterator<Item = &'a Change>) -> impl Iterator<Item = Range<usize>> {
+    let mut ranges = Vec::from_iter(changes.map(|change| change.old.clone()));
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|next, last| {
+        let is_close = next.start < last.end + GAP;
+        if is_close {
+            last.end = last.end.max(next.end);
+        }
+        is_close
+    });
+    ranges.into_iter()
+}
+
+fn within<'a>(changes: &'a [Change], stretch: &Range<usize>) -> &'a [Change] {
+    let first = changes.partition_point(|it| it.old.start < stretch.start);
+    &changes[first..changes.partition_point(|it| it.old.start <= stretch.end)]
+}
+
+/// The lines that `changes` turn `stretch` into.
+fn image(changes: &[Change], stretch: &Range<usize>) -> Range<usize> {
+    let shifted = |line: usize, passed: usize| match changes[..passed].last() {
+        Some(last) => line - last.old.end + last.new.end,
+        None => line,
+    };
+    let before = changes.partition_point(|it| it.old.start < stretch.start);
+    let through = before + within(changes, stretch).len();
+    shifted(stretch.start, before)..shifted(stretch.end, through)
+}
+
+/// The fewest lines to remove and add, to turn one text into the other.
+fn distance(old: &[&[u8]], new: &[&[u8]]) -> usize {
+    let algorithm = match old.len() + new.len() {
+        ..=MAX_EXACT => Algorithm::RawMyers,
+        _ => Algorithm::Myers,
+    };
+    let edits = similar::capture_diff_slices(algorithm, old, new);
+    let edits = edits
+        .iter()
+        .filter(|it| !matches!(it, DiffOp::Equal { .. }));
+    edits
+        .map(|it| it.old_range().len() + it.new_range().len())
+        .sum()
+}
