@@ -45,6 +45,21 @@ impl Enclosing {
         }))
     }
 
+    /// Like [`Self::find`], but also `None` if the repository ignores the folder and tracks nothing
+    /// in it, as for an unpacked download.
+    pub fn holding(folder: &Path) -> Result<Option<Self>> {
+        let Some(this) = Self::find(folder)? else {
+            return Ok(None);
+        };
+        let inside = [&this.prefix, &b"/"[..]].concat();
+        let repository = &this.repository;
+        let is_held = this.prefix.is_empty()
+            || !repository.is_path_ignored(inside.to_path_lossy())?
+            || (repository.index()?.iter())
+                .any(|entry| entry.path.starts_with(&inside) || entry.path == this.prefix);
+        Ok(is_held.then_some(this))
+    }
+
     /// The file `path` of the folder as it was at `rev`, if it existed.
     pub fn file_at(&self, rev: &str, path: &str) -> Result<Option<Vec<u8>>> {
         let top = self
@@ -171,9 +186,9 @@ impl Upstream {
     }
 }
 
-/// The tags on the commit that is checked out around `folder`; none outside a repository.
+/// The tags on the commit that is checked out around `folder`; none if no repository holds it.
 pub fn tags_at_head(folder: &Path) -> Result<Vec<String>> {
-    let Some(Enclosing { repository, .. }) = Enclosing::find(folder)? else {
+    let Some(Enclosing { repository, .. }) = Enclosing::holding(folder)? else {
         return Ok(Vec::new());
     };
     let commit = |name: &str| {
@@ -201,10 +216,10 @@ pub struct Tracked {
 }
 
 impl Tracked {
-    /// Goes by the repository around `folder`. Where there is none, or it ignores the whole
-    /// folder, as for an unpacked download, it goes by the `.gitignore` files from `root` down.
+    /// Goes by the repository that [holds](Enclosing::holding) `folder`, or else by the `.gitignore`
+    /// files from `root` down.
     pub fn of(context: &Context, root: &Path, folder: &Path) -> Result<Self> {
-        if let Some(Enclosing { repository, prefix }) = Enclosing::find(folder)? {
+        if let Some(Enclosing { repository, prefix }) = Enclosing::holding(folder)? {
             let mut indexed = FxHashSet::default();
             for entry in repository
                 .index()?
@@ -214,14 +229,11 @@ impl Tracked {
                 indexed.extend(path::parents(&entry.path).map(Into::into));
                 indexed.insert(entry.path.into());
             }
-            let tracked = Self {
+            return Ok(Self {
                 repository: Mutex::new(repository),
                 prefix,
                 indexed,
-            };
-            if tracked.prefix.is_empty() || tracked.takes_from_top(tracked.prefix.clone(), true)? {
-                return Ok(tracked);
-            }
+            });
         }
         let (root, folder) = (fs_err::canonicalize(root)?, fs_err::canonicalize(folder)?);
         match folder.strip_prefix(&root) {
@@ -245,10 +257,7 @@ impl Tracked {
     }
 
     pub fn takes(&self, path: &[u8], is_folder: bool) -> Result<bool> {
-        self.takes_from_top(path::join(&self.prefix, path), is_folder)
-    }
-
-    fn takes_from_top(&self, mut path: BString, is_folder: bool) -> Result<bool> {
+        let mut path = path::join(&self.prefix, path);
         if self.indexed.contains(&path) {
             return Ok(true);
         }

@@ -104,7 +104,8 @@ pub fn workflow(set: &Set) -> Result<(PathBuf, String)> {
         }
     };
     let text = include_str!("workflow.yml").replace("LFPATCH_SOURCE", source);
-    let folder = Enclosing::find(&set.root)?.map_or_else(String::new, |it| it.prefix.to_string());
+    let folder =
+        Enclosing::holding(&set.root)?.map_or_else(String::new, |it| it.prefix.to_string());
     if folder.is_empty() {
         return Ok((WORKFLOW_PATH.into(), text.replace("SET_FOLDER/", "")));
     }

@@ -142,3 +142,21 @@ fn sets_in_folders_of_like_names_have_a_workflow_each() {
     sandbox.ok(&["-C", "x-y", "ci", "--write"]);
     sandbox.ok(&["-C", "x/y", "ci", "--check"]);
 }
+
+#[test]
+fn a_set_that_git_ignores_is_no_part_of_the_repository_around_it() {
+    let sandbox = script_set();
+    sandbox.write("../.gitignore", "work/\n");
+    sandbox.git("..", &["init", "-q"]);
+    sandbox.git("..", &["commit", "-q", "--allow-empty", "-m", "Other"]);
+    sandbox.git("..", &["tag", "v99"]);
+    sandbox.ok(&["ci", "--write"]);
+    assert!(sandbox.path(WORKFLOW_PATH).is_file());
+    assert!(!sandbox.path("../.github").exists());
+    sandbox.ok(&["package"]);
+
+    sandbox.git(".", &["add", "-f", "patches"]);
+    sandbox.ok(&["ci", "--write"]);
+    assert!(sandbox.path("../.github").exists());
+    sandbox.run(&["package"]).exits(2).says("the tag v99");
+}
