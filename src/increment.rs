@@ -4,7 +4,7 @@ use bstr::ByteSlice;
 use serde::Serialize;
 
 use crate::manifest::edit::{inline, push};
-use crate::manifest::{Os, Patch, Variant, natural_order};
+use crate::manifest::{Manifest, Os, Patch, Variant, natural_order};
 use crate::patch::write;
 use crate::selection::{LeftOut, Request, Selected, Selection};
 use crate::series::is_patch_name;
@@ -139,22 +139,30 @@ fn version(variant: &Variant) -> &str {
     variant.version.as_deref().unwrap_or("1")
 }
 
-/// The variants of `patch` with the version `wanted`, or else the highest one below `new`'s. They
-/// are for the selection's system, and for its release or, after those, an earlier one. A
-/// superseded variant may no longer say which release it was for.
+/// Why nobody with `release` on `os` can have had `old`. One for an earlier release will do, and a
+/// superseded variant may no longer say which it was for.
+fn foreign(old: &Variant, manifest: &Manifest, release: &str, os: Os) -> Option<String> {
+    if !old.runs_on(os) {
+        return Some(format!("not for {os}"));
+    }
+    let names = manifest.release_names();
+    let mut later = names.iter().skip_while(|name| **name != release);
+    (!old.covers(release) && later.any(|name| old.covers(name)))
+        .then(|| format!("for a release after {release}"))
+}
+
+/// The variants of `patch` with the version `wanted`, or else the highest one below `new`'s. None
+/// is [`foreign`] to the selection, and those for its own release come first.
 fn older(patch: &Patch, new: &Variant, wanted: Option<&str>, selection: &Selection) -> Vec<usize> {
     let fits = |old: &str| {
         wanted.map_or(natural_order(old, version(new)).is_lt(), |wanted| {
             wanted.trim_start_matches('v') == old
         })
     };
-    let (release, names) = (&*selection.release.name, selection.manifest.release_names());
-    let came_before = |old: &Variant| {
-        let mut later = names.iter().skip_while(|name| **name != release);
-        old.covers(release) || !later.any(|name| old.covers(name))
-    };
-    let candidates = (patch.variants.iter().enumerate())
-        .filter(|(_, old)| fits(version(old)) && old.runs_on(selection.os) && came_before(old));
+    let release = &*selection.release.name;
+    let candidates = patch.variants.iter().enumerate().filter(|(_, old)| {
+        fits(version(old)) && foreign(old, selection.manifest, release, selection.os).is_none()
+    });
     let versions = candidates.clone().map(|(_, old)| version(old));
     let highest = versions.max_by(|a, b| natural_order(a, b));
     let mut found = Vec::from_iter(candidates.filter(|(_, old)| Some(version(old)) == highest));
@@ -334,6 +342,12 @@ fn prove(set: &Set, name: &str) -> Result<()> {
         os: field("System")?.parse()?,
         after: Some(field("After")?),
     };
+    if let Some(scope) = foreign(claim.old, &set.manifest, claim.release, claim.os) {
+        return Err(Error::failed(format!(
+            "it starts from {}, which is {scope}",
+            claim.old.file
+        )));
+    }
     let (mut old, new, _) = claim.trees(set)?;
     step.apply(&mut old)?;
     match old.diff(&new)?.first() {

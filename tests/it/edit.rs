@@ -685,4 +685,15 @@ fn an_increment_starts_from_its_own_system_and_release() {
     sandbox.ok(&["increment", "1", "--release=r1", "--os=linux"]);
     let increment = sandbox.read("patches/increments/new-v1-to-v3.patch");
     assert!(increment.contains("-meant\n+new\n"), "{increment}");
+    sandbox.ok(&["check"]);
+
+    // Each of these is true to its header, but starts from a tree that nobody there had.
+    for (old, finding) in [
+        ("windows", "windows.patch, which is not for linux"),
+        ("r2", "r2.patch, which is for a release after r1"),
+    ] {
+        let other = increment.replace("meant", old);
+        sandbox.write("patches/increments/new-v1-to-v3.patch", other);
+        sandbox.run(&["check"]).exits(1).says(finding);
+    }
 }
