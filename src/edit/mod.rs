@@ -22,7 +22,7 @@ use crate::git::{Commit, Move, WorkTree};
 use crate::manifest::Manifest;
 use crate::patch::header::Header;
 use crate::selection::{LeftOut, Request, Selection};
-use crate::set::{Effect, Ground, Set, Step};
+use crate::set::{Effect, Fit, Ground, Set, Step};
 use crate::tree::Tree;
 use crate::{Error, Result, files};
 pub use export::{Bump, ExportOptions, Exported, ExportedPatch, Fate, export};
@@ -189,7 +189,7 @@ struct Link {
 fn commits(
     selection: &Selection<'_>,
     ground: &Ground,
-    patches: Vec<(Step, Effect)>,
+    patches: Vec<(Step, Fit)>,
 ) -> (Commit, Vec<Link>) {
     let base = Commit {
         author: message::author(&Header::default()),
@@ -200,7 +200,7 @@ fn commits(
         tree: ground.tree.clone(),
     };
     let (mut links, mut next_free) = (Vec::new(), rustc_hash::FxHashMap::default());
-    for (selected, (step, effect)) in selection.patches.iter().zip(patches) {
+    for (selected, (step, fit)) in selection.patches.iter().zip(patches) {
         let (patch, header) = (selected.patch, Header::parse(step.diff.preamble()));
         let mut author = message::author(&header);
         // Every commit gets an author time of its own.
@@ -221,13 +221,13 @@ fn commits(
             digest: step.diff.text().digest(),
             seconds: author.seconds,
             message: message::essence(&message),
-            guest: effect.is_apart,
+            guest: fit.is_apart,
         };
-        let [before, tree] = effect.trees;
+        let Effect { before, after } = fit.effect;
         let commit = Commit {
             author,
             message,
-            tree,
+            tree: after,
         };
         links.push(Link {
             entry,

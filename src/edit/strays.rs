@@ -23,7 +23,7 @@ pub fn refuse(
     held.patches.retain(|it| recorded.contains(&it.patch.id));
     let steps = set.steps(&held.patches)?;
     let effects = steps.iter().zip(set.effects(&held, base, &steps));
-    let precedent = Precedent::new(effects.filter_map(|(step, it)| Some((step, it?.trees))));
+    let precedent = Precedent::new(effects.filter_map(|(step, it)| Some((step, it?.effect))));
     let ids = held.patches.iter().map(|it| &it.patch.id);
     let steps: FxHashMap<_, _> = ids.zip(&steps).collect();
     let hint = "move it back with `git commit --fixup`; if it belongs there, export with --force";

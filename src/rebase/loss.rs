@@ -13,18 +13,12 @@ use super::merge::{Renames, followed};
 use super::words::{Gains, has_words, is_name, resembles, words};
 use crate::Result;
 use crate::patch::write::is_binary;
+use crate::set::Effect;
 use crate::tree::{Change, File, Mode, Tree, id_of};
-
-/// A tree before a patch and after it.
-#[derive(Clone, Copy)]
-pub struct Effect<'a> {
-    pub before: &'a Tree,
-    pub after: &'a Tree,
-}
 
 /// A patch before a rebase, and what upstream has since done to its files.
 pub struct Original<'a> {
-    effect: Effect<'a>,
+    effect: &'a Effect,
     onto: &'a Tree,
     renames: &'a Renames,
     changes: Vec<Change>,
@@ -33,8 +27,8 @@ pub struct Original<'a> {
 }
 
 impl<'a> Original<'a> {
-    pub fn new(effect: Effect<'a>, onto: &'a Tree, renames: &'a Renames) -> Result<Self> {
-        let changes = effect.before.diff(effect.after)?;
+    pub fn new(effect: &'a Effect, onto: &'a Tree, renames: &'a Renames) -> Result<Self> {
+        let changes = effect.changes()?;
         let (was, mut upstream) = (Lines::of(&changes)?, Lines::default());
         for Change { path, old, .. } in &changes {
             upstream.count(path, old.as_ref(), onto.get(followed(path, onto, renames)))?;

@@ -3,17 +3,19 @@
 use std::collections::BTreeSet;
 
 use bstr::BString;
+use fixedbitset::FixedBitSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::lines::Lines;
-use super::loss::{Effect, Original};
-use super::merge::{Merged, Renames, followed, merge, same};
+use super::loss::Original;
+use super::merge::{Merged, Renames, merge};
 use super::state::{Resolution, State, tree_folder};
-use super::{PatchReport, Status, resolution, taken};
+use super::taken::{Chains, Link};
+use super::{PatchReport, Status, resolution};
+use crate::manifest::Variant;
 use crate::patch::{Outcome, PatchText, write};
 use crate::selection::{Selected, Selection};
-use crate::set::{Set, Step};
-use crate::tree::{Change, Tree};
+use crate::set::{Effect, Set, Step};
+use crate::tree::Tree;
 use crate::{Error, Result, ResultExt, disk, rename};
 
 /// What becomes of one variant.
@@ -46,43 +48,37 @@ pub struct Replay<'a, 's> {
 struct Job<'a, 'j> {
     selected: Selected<'a>,
     step: &'j Step,
-    old: Effect<'j>,
+    /// In its selection.
+    place: usize,
+    old: &'j Effect,
     old_outcome: &'j Outcome,
     onto: &'j Tree,
     renames: &'j Renames,
-    /// The patches after it in the selection.
-    later: &'j [Old<'a, 'j>],
-    /// Whether one of those removes a file of its, so that upstream's may be another by that name.
-    loses_file: bool,
 }
 
-/// A patch on the old ground.
-struct Old<'a, 'j> {
-    selected: Selected<'a>,
-    step: &'j Step,
-    /// Before it, and after it.
-    trees: [Tree; 2],
-    outcome: Outcome,
-}
-
-impl Old<'_, '_> {
-    fn effect(&self) -> Effect<'_> {
-        let [before, after] = &self.trees;
-        Effect { before, after }
-    }
-}
+/// The selections that each variant is in, by their number.
+type Membership = FxHashMap<*const Variant, FixedBitSet>;
 
 impl<'a> Replay<'a, '_> {
     /// Each variant is merged in the first selection that has it, and must then fit the others.
     pub fn run(&mut self, old_ground: &Tree, new_ground: &Tree) -> Result<()> {
         let upstream_changes = old_ground.diff(new_ground)?;
-        for (selection, _) in Selection::covering(&self.set.manifest, &self.state.release)? {
+        let selections = Selection::covering(&self.set.manifest, &self.state.release)?;
+        let mut membership = Membership::default();
+        for (number, (selection, _)) in selections.iter().enumerate() {
+            for selected in &selection.patches {
+                let numbers = membership.entry(selected.variant).or_default();
+                numbers.grow_and_insert(number);
+            }
+        }
+        for (selection, _) in &selections {
             let steps = self.set.steps(&selection.patches)?;
             let touched: FxHashSet<_> = steps.iter().flat_map(|step| step.diff.paths()).collect();
             let renames = rename::find(&upstream_changes, |path| touched.contains(path))?
                 .into_iter()
                 .collect();
-            self.selection(&selection, &steps, old_ground, new_ground, &renames)?;
+            let grounds = [old_ground, new_ground];
+            self.selection(selection, &steps, grounds, &renames, &membership)?;
             if self.stop.is_some() {
                 break;
             }
@@ -94,46 +90,42 @@ impl<'a> Replay<'a, '_> {
         &mut self,
         selection: &Selection<'a>,
         steps: &[Step],
-        old_ground: &Tree,
-        new_ground: &Tree,
+        grounds: [&Tree; 2],
         renames: &Renames,
+        membership: &Membership,
     ) -> Result<()> {
-        let (mut old, mut series) = (old_ground.clone(), Vec::new());
-        let mut last_removal = FxHashMap::default();
+        let ([mut old, mut new], mut series) = (grounds.map(Tree::clone), Vec::new());
         for (selected, step) in selection.patches.iter().zip(steps) {
-            let before = old.clone();
-            let outcome = step.apply(&mut old).map_err(|it| selected.with_remedy(it));
-            let removed = step.diff.paths().filter(|path| old.get(path).is_none());
-            last_removal.extend(removed.map(|path| (path, series.len())));
-            series.push(Old {
-                selected: *selected,
-                step,
-                outcome: outcome.context(|| "the set does not apply to its locked base, so there is nothing to merge from")?,
-                trees: [before, old.clone()],
-            });
+            let applied = Effect::of(step, &mut old).map_err(|it| selected.with_remedy(it));
+            let (effect, outcome) = applied.context(
+                || "the set does not apply to its locked base, so there is nothing to merge from",
+            )?;
+            series.push((selected, step, effect, outcome));
         }
+        let links = series.iter().map(|(selected, step, effect, _)| Link {
+            step,
+            effect,
+            selections: &membership[&std::ptr::from_ref(selected.variant)],
+        });
+        let mut chains = Chains::new(links.collect(), renames)?;
         let mut skipped: Vec<(&str, &Step)> = Vec::new();
-        let (mut new, known) = (new_ground.clone(), self.done.len());
-        for (place, old @ Old { selected, step, .. }) in series.iter().enumerate() {
+        let known = self.done.len();
+        for (place, (selected, step, old, old_outcome)) in series.iter().enumerate() {
             let job = Job {
-                selected: *selected,
+                selected: **selected,
                 step,
-                old: old.effect(),
-                old_outcome: &old.outcome,
+                place,
+                old,
+                old_outcome,
                 onto: &new,
                 renames,
-                later: &series[place + 1..],
-                loses_file: step
-                    .diff
-                    .paths()
-                    .any(|path| last_removal.get(path) > Some(&place)),
             };
             let result = match self.done[..known]
                 .iter()
                 .find(|rebased| std::ptr::eq(rebased.selected.variant, selected.variant))
             {
                 Some(rebased) => self.reapply(rebased, &job, selection, !skipped.is_empty())?,
-                None => self.patch(&job, &skipped)?,
+                None => self.patch(&job, &skipped, &mut chains)?,
             };
             match result {
                 _ if self.stop.is_some() => break,
@@ -168,15 +160,20 @@ impl<'a> Replay<'a, '_> {
     }
 
     /// Returns the tree after the patch, or `None` if it could not be merged.
-    fn patch(&mut self, job: &Job<'a, '_>, skipped: &[(&str, &Step)]) -> Result<Option<Tree>> {
+    fn patch(
+        &mut self,
+        job: &Job<'a, '_>,
+        skipped: &[(&str, &Step)],
+        chains: &mut Chains<'_>,
+    ) -> Result<Option<Tree>> {
         let (patch, file) = (job.selected.patch, &job.selected.variant.file);
         let Merged {
             mut tree,
             whole,
             conflicts,
         } = merge(
-            job.old.before,
-            job.old.after,
+            &job.old.before,
+            &job.old.after,
             job.onto,
             job.renames,
             &format!("patch {}", patch.label()),
@@ -215,7 +212,7 @@ impl<'a> Replay<'a, '_> {
             if conflicts.is_empty() {
                 report.status = job.status(&tree)?;
             }
-            if self.is_taken_with_later(job, report.status)? {
+            if chains.is_taken_with_later(job.place, report.status, job.onto)? {
                 report = PatchReport::new(&job.selected, Status::Absorbed);
                 tree = job.onto.clone();
             } else if report.status == Status::Merged {
@@ -239,45 +236,6 @@ impl<'a> Replay<'a, '_> {
             self.stop = Some(tree);
         }
         Ok(result)
-    }
-
-    /// Only the later patches that always come with this one count: another may undo a part of it
-    /// that some selection needs.
-    fn is_taken_with_later(&self, job: &Job<'_, '_>, status: Status) -> Result<bool> {
-        let may_be_under = match status {
-            Status::Absorbed => return Ok(false),
-            Status::Conflicted => true,
-            Status::Merged => job.loses_file || job.shares_a_line_with_upstream()?,
-            _ => job.loses_file,
-        };
-        let exact = job.later_up_to_upstream()?;
-        if !may_be_under && exact.is_none() {
-            return Ok(false);
-        }
-        let selections = Selection::covering(&self.set.manifest, &self.state.release)?;
-        let key = |it: &Selected<'_>| std::ptr::from_ref(it.variant);
-        let selections: Vec<_> = selections
-            .iter()
-            .map(|(it, _)| FxHashSet::from_iter(it.patches.iter().map(key)))
-            .filter(|variants| variants.contains(&key(&job.selected)))
-            .collect();
-        let comes_along = |old: &&Old<'_, '_>| {
-            let variant = key(&old.selected);
-            selections.iter().all(|it| it.contains(&variant))
-        };
-        let is_apart = |old: &Old<'_, '_>| {
-            let is_shared = |path| job.step.diff.paths().any(|own| own == path);
-            !old.step.diff.paths().any(is_shared)
-        };
-        if exact.is_some_and(|later| later.iter().all(|old| comes_along(&old) || is_apart(old))) {
-            return Ok(true);
-        }
-        let later = job
-            .later
-            .iter()
-            .filter(comes_along)
-            .map(|old| (old.step, old.effect()));
-        taken::is_under_later((job.step, job.old), later, job.onto, job.renames)
     }
 
     fn losses(&self, job: &Job<'_, '_>, result: &Tree, whole: &Tree) -> Result<Vec<String>> {
@@ -332,7 +290,7 @@ impl<'a> Replay<'a, '_> {
     }
 }
 
-impl<'a, 'j> Job<'a, 'j> {
+impl Job<'_, '_> {
     fn step_from(&self, text: Vec<u8>) -> Result<Step> {
         Step::new(
             format!("rebased {}", self.step.label),
@@ -384,40 +342,7 @@ impl<'a, 'j> Job<'a, 'j> {
 
     /// Whether it did something, and has nothing left to do. A change of mode would still apply.
     fn is_spent(&self, result: &Tree) -> Result<bool> {
-        Ok(self.onto.diff(result)?.is_empty() && !self.old.before.diff(self.old.after)?.is_empty())
-    }
-
-    /// The later patches after which its files were just as upstream has now changed them.
-    fn later_up_to_upstream(&self) -> Result<Option<&'j [Old<'a, 'j>]>> {
-        let is_upstream = |tree: &Tree| -> Result<bool> {
-            for path in self.step.diff.paths() {
-                if !same(
-                    tree.get(path),
-                    self.onto.get(followed(path, self.onto, self.renames)),
-                )? {
-                    return Ok(false);
-                }
-            }
-            Ok(true)
-        };
-        if !is_upstream(self.old.before)? {
-            for (place, old) in self.later.iter().enumerate() {
-                if is_upstream(old.effect().after)? {
-                    return Ok(Some(&self.later[..=place]));
-                }
-            }
-        }
-        Ok(None)
-    }
-
-    /// Whether upstream adds a line that it adds, or removes one that it removes, in its files.
-    fn shares_a_line_with_upstream(&self) -> Result<bool> {
-        let (changes, mut upstream) = (self.old.before.diff(self.old.after)?, Lines::default());
-        for Change { path, old, .. } in &changes {
-            let new = self.onto.get(followed(path, self.onto, self.renames));
-            upstream.count(path, old.as_ref(), new)?;
-        }
-        Ok(Lines::of(&changes)?.overlaps(&upstream))
+        Ok(self.onto.diff(result)?.is_empty() && !self.old.changes()?.is_empty())
     }
 
     /// The status of a patch that merged into `result` without conflicts.
@@ -442,7 +367,7 @@ impl<'a, 'j> Job<'a, 'j> {
             return Ok(Status::Merged);
         }
         let (mut before, mut after) = (Tree::default(), Tree::default());
-        for change in self.old.before.diff(self.old.after)? {
+        for change in self.old.changes()? {
             let path = self.renames.get(&change.path).unwrap_or(&change.path);
             before.update([(path, change.old)])?;
             after.update([(path, change.new)])?;

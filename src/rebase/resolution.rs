@@ -3,16 +3,15 @@
 use bstr::ByteSlice;
 use rustc_hash::FxHashSet;
 
-use super::loss::Effect;
 use super::state::tree_folder;
 use crate::git::Tracked;
 use crate::patch::{is_conflict_marker, write};
-use crate::set::Set;
+use crate::set::{Effect, Set};
 use crate::tree::{File, Tree};
 use crate::{Error, Result, disk};
 
 /// The tree folder, without new files that are ignored or that editors and merge tools leave behind.
-pub fn read(set: &Set, old: Effect<'_>, onto: &Tree) -> Result<Tree> {
+pub fn read(set: &Set, old: &Effect, onto: &Tree) -> Result<Tree> {
     const LEFTOVERS: [&[u8]; 6] = [b"~", b"#", b".orig", b".rej", b".swp", b".bak"];
     let folder = tree_folder(set);
     let tracked = Tracked::standalone(&set.context, &folder, "".as_ref())?;
@@ -34,7 +33,7 @@ pub fn read(set: &Set, old: Effect<'_>, onto: &Tree) -> Result<Tree> {
             )
         })
     };
-    let own = old.before.diff(old.after)?;
+    let own = old.changes()?;
     let own = own.iter().filter_map(|change| change.new.as_ref());
     let own: FxHashSet<_> = own.map(|file| file.blob.id()).collect::<Result<_>>()?;
     let (mut marked, mut built, mut files) = (Vec::new(), Vec::new(), Vec::new());

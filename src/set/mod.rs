@@ -29,7 +29,7 @@ use crate::{Context, Error, Result, ResultExt, files};
 pub use applied::{Applied, AppliedPatch};
 pub use changes::Changes;
 pub use draft::Draft;
-pub(crate) use effects::Effect;
+pub(crate) use effects::{Effect, Fit};
 pub use ground::{Ground, Layer};
 pub(crate) use leaning::Replayer;
 pub use locking::Moves;

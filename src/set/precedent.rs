@@ -2,24 +2,24 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Step;
+use super::{Effect, Step};
 use crate::patch::scope::{self, Way};
 use crate::tree::Tree;
 use crate::{Error, Result};
 
 /// By each patch's [body](crate::patch::Diff::body), the trees before and after it.
-pub struct Precedent<'a>(FxHashMap<&'a [u8], [Tree; 2]>);
+pub struct Precedent<'a>(FxHashMap<&'a [u8], Effect>);
 
 impl<'a> Precedent<'a> {
     /// It ends at the first step that does not apply.
     pub fn of(ground: &Tree, steps: impl IntoIterator<Item = &'a Step>) -> Self {
-        Self::new(effects(ground, steps))
+        Self::new(Effect::of_each(ground, steps))
     }
 
-    pub fn new(effects: impl Iterator<Item = (&'a Step, [Tree; 2])>) -> Self {
+    pub fn new(effects: impl Iterator<Item = (&'a Step, Effect)>) -> Self {
         Self(
             effects
-                .map(|(step, trees)| (step.diff.body(), trees))
+                .map(|(step, effect)| (step.diff.body(), effect))
                 .collect(),
         )
     }
@@ -34,7 +34,7 @@ impl<'a> Precedent<'a> {
             return Ok(());
         };
         for path in step.diff.paths() {
-            let files = [&old[0], &old[1], new[0], new[1]].map(|tree| tree.get(path));
+            let files = [&old.before, &old.after, new[0], new[1]].map(|tree| tree.get(path));
             let [Some(a), Some(b), Some(c), Some(d)] = files else {
                 continue;
             };
@@ -56,21 +56,8 @@ impl<'a> Precedent<'a> {
         steps: impl IntoIterator<Item = &'s Step>,
         hint: &str,
     ) -> Result<()> {
-        effects(ground, steps).try_for_each(|(step, [before, after])| {
+        Effect::of_each(ground, steps).try_for_each(|(step, Effect { before, after })| {
             self.hold(step, [&before, &after], Way::Applied, hint)
         })
     }
-}
-
-/// Each step with the trees before and after it, up to the first that does not apply.
-pub(super) fn effects<'a>(
-    ground: &Tree,
-    steps: impl IntoIterator<Item = &'a Step>,
-) -> impl Iterator<Item = (&'a Step, [Tree; 2])> {
-    let mut tree = ground.clone();
-    steps.into_iter().map_while(move |step| {
-        let before = tree.clone();
-        step.apply(&mut tree).ok()?;
-        Some((step, [before, tree.clone()]))
-    })
 }

@@ -9,7 +9,7 @@ use proptest::sample::Index;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 
-use crate::common::{Sandbox, diff, seeded};
+use crate::common::{Sandbox, diff, numbered, seeded, with_line};
 
 type Lines = Vec<String>;
 /// What is done, to which line, and a choice that it needs.
@@ -179,5 +179,37 @@ fn a_change_that_would_be_made_twice_is_named_and_can_be_taken_back() {
         sandbox.ok(&["rebase", "--continue"]);
         sandbox.ok(&["apply"]);
         assert_eq!(sandbox.files("build/tree"), sandbox.files("next"));
+    }
+}
+
+#[test]
+fn chains_are_absorbed_though_other_patches_stand_between_their_links() {
+    let file = |word: usize| with_line(&numbered(40), "line 5", &format!("word {word}"));
+    let sandbox = Sandbox::with_empty_set();
+    // Upstream takes all of the first chain, a part of the second, and none of the third.
+    let taken = [("f.c", 6), ("g.c", 3), ("h.c", 0)];
+    let mut wanted = Vec::new();
+    for number in 0..6 {
+        for (path, count) in taken {
+            let patch = diff(path, &file(number), &file(number + 1));
+            sandbox.add_patch(&wanted.len().to_string(), patch, "");
+            wanted.push(if number < count { "absorbed" } else { "clean" });
+        }
+    }
+    for (path, count) in taken {
+        sandbox.write(&format!("base/{path}"), file(0));
+        sandbox.write(&format!("next/{path}"), file(count) + "more\n");
+    }
+    sandbox.ok(&["lock"]);
+    let report = sandbox.ok(&["rebase", "--onto", "next", "--json"]).json();
+    let patches = report["patches"].as_array().unwrap().iter();
+    let statuses = patches.map(|it| it["status"].as_str().unwrap());
+    assert_eq!(Vec::from_iter(statuses), wanted);
+    sandbox.ok(&["apply"]);
+    for (path, _) in taken {
+        assert_eq!(
+            sandbox.read(&format!("build/tree/{path}")),
+            file(6) + "more\n"
+        );
     }
 }
