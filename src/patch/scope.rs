@@ -191,7 +191,9 @@ fn runs(lines: Lines<'_>, place: usize) -> impl Iterator<Item = Lines<'_>> {
         .take(RUN)
 }
 
-fn tally<T: std::hash::Hash + Eq>(items: impl Iterator<Item = T>) -> FxHashMap<T, usize> {
+pub(crate) fn tally<T: std::hash::Hash + Eq>(
+    items: impl Iterator<Item = T>,
+) -> FxHashMap<T, usize> {
     let mut counts = FxHashMap::default();
     items.for_each(|item| *counts.entry(item).or_default() += 1);
     counts

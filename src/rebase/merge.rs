@@ -164,7 +164,7 @@ fn merge_file(
         let conflict = match clean {
             true => scope::stray([&old, &patched], [&upstream, &text], scope::Way::Merged)
                 .map(|stray| stray.to_string())
-                .or_else(|| repeat::find(&upstream, &text, &patched))
+                .or_else(|| repeat::find([&old, &patched], [&upstream, &text]))
                 .map(|doubt| format!("{doubt}; mend that if it is wrong")),
             false => Some("both changed the same lines".into()),
         };

@@ -1,4 +1,4 @@
-//! Finds a change that a merge has made although upstream had it.
+//! Finds a change that a merge has made although upstream had it, or had gone beyond it.
 //!
 //! One more `}` in a run of them can be placed at either end of the run. If upstream has the
 //! patch's and an edit close by, the two sides' diffs may choose different ends, and the merge takes
@@ -11,25 +11,45 @@ use bstr::ByteSlice;
 use similar::{Algorithm, DiffOp};
 
 use crate::patch::frame::{Change, changes};
+use crate::patch::scope::tally;
 
 /// Differences with this many equal lines between them are judged apart.
 const GAP: usize = 10;
 /// Exact distances take up to the square of this many steps, so longer texts get an estimate.
 const MAX_EXACT: usize = 4000;
 
-/// `merged` is `upstream` with the changes that gave `patched`. Names the first of them that brings
-/// it no closer to that.
-pub fn find(upstream: &[u8], merged: &[u8], patched: &[u8]) -> Option<String> {
-    let [upstream, merged, patched] =
-        [upstream, merged, patched].map(|text| Vec::from_iter(text.lines_with_terminator()));
+type Lines<'a> = &'a [&'a [u8]];
+
+/// `old` is a file before and after a patch, and `new` is upstream's before and after the merge.
+pub fn find(old: [&[u8]; 2], new: [&[u8]; 2]) -> Option<String> {
+    let [[old, patched], [upstream, merged]] =
+        [old, new].map(|pair| pair.map(|text| Vec::from_iter(text.lines_with_terminator())));
     let made = Vec::from_iter(changes(&upstream, &merged));
     if made.is_empty() {
         return None;
     }
-    let wanted = Vec::from_iter(changes(&upstream, &patched));
+    revived(&made, [&old, &patched, &upstream, &merged])
+        .or_else(|| useless(&made, [&patched, &upstream, &merged]))
+}
+
+/// A line that the patch only moves, and that upstream did away with. To a merge, both removed it.
+fn revived(made: &[Change], [old, patched, upstream, merged]: [Lines<'_>; 4]) -> Option<String> {
+    let counts = [old, patched, upstream].map(|lines| tally(lines.iter()));
+    let is_revived =
+        |at: &usize| counts.each_ref().map(|it| it.get(&merged[*at])) == [Some(&1), Some(&1), None];
+    let at = made.iter().flat_map(|it| it.new.clone()).find(is_revived)?;
+    let (line, number) = (name(merged[at]), at + 1);
+    Some(format!(
+        "{line} was moved to line {number}, though upstream has removed it"
+    ))
+}
+
+/// The first of the changes `made` to `upstream` that brings it no closer to `patched`.
+fn useless(made: &[Change], [patched, upstream, merged]: [Lines<'_>; 3]) -> Option<String> {
+    let wanted = Vec::from_iter(changes(upstream, patched));
     stretches(made.iter().chain(&wanted)).find_map(|stretch| {
-        let own = Some(within(&made, &stretch)).filter(|own| !own.is_empty())?;
-        let near = [&made, &wanted].map(|changes| image(changes, &stretch));
+        let own = Some(within(made, &stretch)).filter(|own| !own.is_empty())?;
+        let near = [made, &wanted].map(|changes| image(changes, &stretch));
         let (from, to) = (&upstream[stretch], &patched[near[1].clone()]);
         let left = distance(&merged[near[0].clone()], to);
         let steps: usize = own.iter().map(|it| it.old.len() + it.new.len()).sum();
@@ -56,19 +76,19 @@ pub fn find(upstream: &[u8], merged: &[u8], patched: &[u8]) -> Option<String> {
             };
             // The stretch alone can mislead, if it was lined up with a similar block.
             let is_useless = distance(&undone(near[0].clone()), to) <= left
-                && distance(&undone(0..merged.len()), &patched) <= distance(&merged, &patched);
-            is_useless.then(|| describe(first, added.start + 1, removed.is_empty()))
+                && distance(&undone(0..merged.len()), patched) <= distance(merged, patched);
+            let done = if removed.is_empty() { "added" } else { "removed" };
+            let (line, number) = (name(first), added.start + 1);
+            is_useless.then(|| format!("{line} was {done} at line {number}, though upstream seems to have {done} it close by"))
         })
     })
 }
 
-fn describe(line: &[u8], number: usize, is_added: bool) -> String {
-    let line = match line.trim_ascii() {
+fn name(line: &[u8]) -> String {
+    match line.trim_ascii() {
         b"" => "a blank line".into(),
         text => format!("`{:.80}`", text.to_str_lossy()),
-    };
-    let done = if is_added { "added" } else { "removed" };
-    format!("{line} was {done} at line {number}, though upstream seems to have {done} it close by")
+    }
 }
 
 /// The old lines of `changes`, joined where they are close.
@@ -102,7 +122,7 @@ fn image(changes: &[Change], stretch: &Range<usize>) -> Range<usize> {
 }
 
 /// The fewest lines to remove and add, to turn one text into the other.
-fn distance(old: &[&[u8]], new: &[&[u8]]) -> usize {
+fn distance(old: Lines<'_>, new: Lines<'_>) -> usize {
     let algorithm = match old.len() + new.len() {
         ..=MAX_EXACT => Algorithm::RawMyers,
         _ => Algorithm::Myers,

@@ -27,7 +27,7 @@ struct Story {
 
 impl Story {
     fn new(base: &[Index], patches: &[Vec<Edit>], taken: Index, own: &[Edit]) -> Self {
-        let (mut numbers, mut moved) = (0.., Lines::new());
+        let mut numbers = 0..;
         let mut line = |choice: &Index| match choice.index(6) {
             0 | 1 => "}".to_owned(),
             2 => "x".to_owned(),
@@ -44,9 +44,8 @@ impl Story {
                     2 => lines[at] = line(choice),
                     3 => drop(lines.remove(at)),
                     _ => {
-                        let line = lines.remove(at);
-                        lines.insert(choice.index(lines.len() + 1), line.clone());
-                        moved.push(line);
+                        let moved = lines.remove(at);
+                        lines.insert(choice.index(lines.len() + 1), moved);
                     }
                 }
             }
@@ -65,7 +64,7 @@ impl Story {
                     upstream[at] = line.to_uppercase();
                     wanted[place] = line.to_uppercase();
                 }
-                (2, Some(place)) if is_plain && !moved.contains(&line) => {
+                (2, Some(place)) if is_plain => {
                     upstream.remove(at);
                     wanted.remove(place);
                 }
@@ -163,6 +162,11 @@ fn a_change_that_would_be_made_twice_is_named_and_can_be_taken_back() {
             &["a b } } c d", "a b N } } c d", "a b } } } c d"],
             "a b } } } c D",
             "f.c: `}` was added at line 6",
+        ),
+        (
+            &["a b c d e", "a c d b e"],
+            "a c d e",
+            "f.c: `b` was moved to line 4, though upstream has removed it",
         ),
     ] {
         let sandbox = Sandbox::with_empty_set();
