@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::report::{Report, RowResult};
-use super::{Compare, Gate, Station, Status, Verdict, inputs};
+use super::{Compare, Gate, Script, Station, Status, Verdict};
 use crate::Result;
 use crate::build::doctor;
 use crate::digest::Sha256;
@@ -67,7 +67,7 @@ impl<'a> Bench<'a> {
             floors.extend((gate.compare == Compare::Logits).then(|| station.floor()));
             // A listing shows every switch, whatever its arguments.
             let shares = self.use_cache && gate.compare != Compare::Switches;
-            let (view, mut passes) = (gate.view(&self.subject.model), HashMap::new());
+            let (view, mut passes) = (gate.view(&self.subject.model, Script::Any), HashMap::new());
             for (row, verdicts) in rows.iter().zip(&mut verdicts) {
                 let relevant = view.relevant(&row.env);
                 let verdict = match passes.get(&relevant) {
@@ -97,13 +97,13 @@ impl<'a> Bench<'a> {
     /// Ways in which a passing run proves less than it seems to.
     fn warnings(&self) -> Vec<String> {
         let (model, mut warnings) = (&self.subject.model, Vec::new());
-        let views: Vec<_> = self.gates.iter().map(|gate| gate.view(model)).collect();
+        let views: Vec<_> = self
+            .gates
+            .iter()
+            .map(|gate| gate.view(model, Script::Any))
+            .collect();
         for switch in &model.switches {
-            let is_given = |gate: &Gate| {
-                inputs::arguments(&gate.command).is_none()
-                    || switch.matters_when.is_given(&gate.command)
-            };
-            if !self.gates.iter().any(is_given) {
+            if !views.iter().any(|view| view.has_argument_for(switch)) {
                 warnings.push(format!(
                     "no gate tests {}, which matters only with {}",
                     switch.name,

@@ -57,13 +57,21 @@ pub struct Gate {
     pub timeout: u32,
 }
 
+/// Which arguments a script is taken to give the engine.
+#[derive(Clone, Copy, PartialEq)]
+enum Script {
+    /// It may give any.
+    Any,
+    /// Only those that the gate's command shows.
+    Shown,
+}
+
 impl Gate {
     /// The switches, with the effects that they have on this gate's work.
-    fn view<'a>(&self, model: &Model<'a>) -> Model<'a> {
-        match inputs::arguments(&self.command) {
-            Some(_) => model.given(&self.command),
-            // A script may give the engine any argument.
-            None => model.clone(),
+    fn view<'a>(&self, model: &Model<'a>, script: Script) -> Model<'a> {
+        match script == Script::Shown || inputs::arguments(&self.command).is_some() {
+            true => model.given(&self.command),
+            false => model.clone(),
         }
         .ignoring(&self.ignores)
     }

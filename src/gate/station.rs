@@ -10,7 +10,7 @@ use super::difference::first_difference;
 use super::procedure::{Procedure, Product};
 use super::report::Floor;
 use super::verdict::{Observation, Verdict, check_listing, judge};
-use super::{Bench, Compare, Gate, logits};
+use super::{Bench, Compare, Gate, Script, logits};
 use crate::digest::Sha256;
 use crate::switch::{Budget, Env};
 use crate::trial::{Engine, Subject};
@@ -68,12 +68,12 @@ impl<'b, 'a> Station<'b, 'a> {
     pub fn verdict(&self, row: &Env) -> Result<Verdict> {
         let start = Instant::now();
         let (observation, cached) = self.cached(Some(row), || self.observe(row))?;
-        let view = self.gate.view(&self.subject.model);
-        let promise = match observation {
+        let script = match observation {
             // Nothing shows that a script gave a switch its argument, so it has not measured that.
-            Observation::Identical => view.given(&self.gate.command).promise(row),
-            _ => view.promise(row),
+            Observation::Identical => Script::Shown,
+            _ => Script::Any,
         };
+        let promise = self.gate.view(&self.subject.model, script).promise(row);
         let (status, detail) = judge(&observation, promise, &self.budget, self.floor().limit);
         Ok(Verdict {
             gate: self.gate.name.clone(),

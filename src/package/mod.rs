@@ -127,45 +127,53 @@ impl Packager<'_> {
 
     /// The archive of patches for the requested system, or else for each whose patches differ.
     pub fn patches_of_each_system(&self, request: &Request) -> Result<Vec<Artifact>> {
-        let (set, mut archives) = (self.builder.set, Vec::new());
-        set.select(request)?;
+        let set = self.builder.set;
+        set.select(locked(request)?)?;
+        let (mut archives, mut stems) = (Vec::new(), BTreeSet::new());
         for os in request.os.map_or(Os::ALL.into(), |os| vec![os]) {
             let request = request.on(os);
-            let is_wanted = |selection: Selection| {
-                archives.is_empty() || !self.is_also_for_linux(&request, &selection)
-            };
             // A patch that the request names may not be for every system.
-            if set.select(&request).is_ok_and(is_wanted) {
-                archives.push(self.patches(&request)?);
+            let Ok(selection) = set.select(&request) else {
+                continue;
+            };
+            let stem = self.patches_stem(&request, &selection);
+            if stems.insert(stem.clone()) {
+                archives.push(self.pack_patches(&request, &selection, &stem)?);
             }
         }
         Ok(archives)
     }
 
-    fn is_also_for_linux(&self, request: &Request, selection: &Selection) -> bool {
-        let linux = self.builder.set.select(&request.on(Os::Linux));
-        linux.is_ok_and(|linux| linux.digest() == selection.digest())
-    }
-
     /// Packs the selected patches with a quilt `series`, for people without lfpatch.
     pub fn patches(&self, request: &Request) -> Result<Artifact> {
+        let selection = self.builder.set.select(locked(request)?)?;
+        self.pack_patches(request, &selection, &self.patches_stem(request, &selection))
+    }
+
+    /// A system with the same patches as Linux shares its archive.
+    fn patches_stem(&self, request: &Request, selection: &Selection) -> String {
+        let linux = self.builder.set.select(&request.on(Os::Linux));
+        let os = selection.os;
+        match linux.is_ok_and(|linux| linux.digest() == selection.digest()) {
+            true => self.stem(selection, Os::Linux, "patches"),
+            false => self.stem(selection, os, &format!("{os}-patches")),
+        }
+    }
+
+    fn pack_patches(
+        &self,
+        request: &Request,
+        selection: &Selection,
+        stem: &str,
+    ) -> Result<Artifact> {
         let set = self.builder.set;
-        let selection = set.select(locked(request)?)?;
-        let tree = set.tree(&selection)?.id()?;
-        let mut contents = self.common_contents(&selection)?;
-        patches::add_series(&mut contents, set, &selection, tree)?;
-        self.seal(&mut contents, request, &selection, tree, None)?;
-        let stem = match self.is_also_for_linux(request, &selection) {
-            true => self.stem(&selection, Os::Linux, "patches"),
-            false => self.stem(
-                &selection,
-                selection.os,
-                &format!("{}-patches", selection.os),
-            ),
-        };
+        let tree = set.tree(selection)?.id()?;
+        let mut contents = self.common_contents(selection)?;
+        patches::add_series(&mut contents, set, selection, tree)?;
+        self.seal(&mut contents, request, selection, tree, None)?;
         self.write(
             &format!("{stem}.tar.gz"),
-            &contents.pack(Format::TarGz, &stem, DEFAULT_EPOCH)?,
+            &contents.pack(Format::TarGz, stem, DEFAULT_EPOCH)?,
         )
     }
 

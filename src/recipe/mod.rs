@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use load::{FOLDER, names};
 pub use platform::Platform;
 pub use template::Variables;
-pub(crate) use template::parts;
+pub(crate) use template::{is_gap, parts};
 
 use crate::{Error, Result};
 

@@ -109,5 +109,10 @@ fn enclosed_name<'a>(text: &'a str, open: &str, close: &str) -> Option<(&'a str,
 
 /// The parts of a command's word, as a shell or an option may take them.
 pub(crate) fn parts(word: &str) -> impl Iterator<Item = &str> {
-    word.split(|sign: char| sign.is_whitespace() || "=,;|&<>()`'\"".contains(sign))
+    word.split(|sign| is_gap(sign) || sign == ',')
+}
+
+/// Whether a shell or an option ends a word at `sign`. A list's `,` and a path's `\` are left to the caller.
+pub(crate) fn is_gap(sign: char) -> bool {
+    sign.is_whitespace() || "=;|&<>()`'\"".contains(sign)
 }

@@ -66,9 +66,9 @@ impl Condition {
     }
 
     /// Whether `arguments` meet the `argument` part. `--a=b` counts as `--a b`, and a shell's
-    /// quotes and operators as spaces.
+    /// quotes, escapes and operators as spaces. A list with commas is one value.
     pub fn is_given(&self, arguments: &[String]) -> bool {
-        let is_gap = |sign: char| sign.is_whitespace() || "=;|&<>()`'\"\\".contains(sign);
+        let is_gap = |sign| crate::recipe::is_gap(sign) || sign == '\\';
         let words = |text: &str| {
             let words = text.split(is_gap).filter(|word| !word.is_empty());
             format!(" {} ", Vec::from_iter(words).join(" "))

@@ -122,8 +122,13 @@ impl<'a> Model<'a> {
 
     /// Whether the engine's work is such that `switch` could affect it.
     pub fn reaches(&self, switch: &Switch) -> bool {
+        !self.ignores(switch) && self.has_argument_for(switch)
+    }
+
+    /// Whether the engine may be given an argument with which `switch` matters.
+    pub fn has_argument_for(&self, switch: &Switch) -> bool {
         let arguments = self.machine.arguments.as_deref();
-        !self.ignores(switch) && arguments.is_none_or(|it| switch.matters_when.is_given(it))
+        arguments.is_none_or(|it| switch.matters_when.is_given(it))
     }
 
     pub fn master(&self) -> Option<&'a str> {

@@ -1,6 +1,7 @@
 //! The switch model, as `explain` and `SWITCHES.md` show it.
 
 use lfpatch::set::Set;
+use lfpatch::switch::Condition;
 
 use super::{set_with, typical_set};
 use crate::common::{Output, Sandbox};
@@ -172,4 +173,20 @@ fn the_reference_keeps_text_as_text() {
     let sandbox = typical_set();
     let set = Set::open(&sandbox.path(""), &sandbox.context()).unwrap();
     insta::assert_snapshot!(lfpatch::switch::reference::markdown(&set).unwrap());
+}
+
+#[test]
+fn an_argument_is_found_through_a_shells_signs_but_not_within_a_list() {
+    for (wanted, word, is_given) in [
+        ("--type a", "--type=a", true),
+        ("--type a", "x '--type' \"a\";y", true),
+        ("--type a", "x --type \\\n a", true),
+        ("--type a", "--type ab", false),
+        ("--type a", "--type a,b", false),
+        ("--type a,b", "--type=a,b", true),
+        ("--type a,b", "--type a b", false),
+    ] {
+        let condition: Condition = toml::from_str(&format!("argument = {wanted:?}")).unwrap();
+        assert_eq!(condition.is_given(&[word.into()]), is_given, "{word}");
+    }
 }
