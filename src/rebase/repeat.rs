@@ -28,20 +28,29 @@ pub fn find(old: [&[u8]; 2], new: [&[u8]; 2]) -> Option<String> {
     if made.is_empty() {
         return None;
     }
-    revived(&made, [&old, &patched, &upstream, &merged])
+    miscounted(&made, [&old, &patched, &upstream, &merged])
         .or_else(|| useless(&made, [&patched, &upstream, &merged]))
 }
 
-/// A line that the patch only moves, and that upstream did away with. To a merge, both removed it.
-fn revived(made: &[Change], [old, patched, upstream, merged]: [Lines<'_>; 4]) -> Option<String> {
+/// A line that the patched file has once, and that the merge brings back or doubles.
+fn miscounted(made: &[Change], [old, patched, upstream, merged]: [Lines<'_>; 4]) -> Option<String> {
     let counts = [old, patched, upstream].map(|lines| tally(lines.iter()));
-    let is_revived =
-        |at: &usize| counts.each_ref().map(|it| it.get(&merged[*at])) == [Some(&1), Some(&1), None];
-    let at = made.iter().flat_map(|it| it.new.clone()).find(is_revived)?;
-    let (line, number) = (name(merged[at]), at + 1);
-    Some(format!(
-        "{line} was moved to line {number}, though upstream has removed it"
-    ))
+    made.iter().flat_map(|it| it.new.clone()).find_map(|at| {
+        let line = &merged[at];
+        let near = &merged[at.saturating_sub(GAP)..merged.len().min(at + GAP + 1)];
+        match counts.each_ref().map(|it| it.get(line)) {
+            // To a merge, both sides removed it, and one added it.
+            [Some(1), Some(1), None] => Some(format!(
+                "{} was moved to line {}, though upstream has removed it",
+                name(line),
+                at + 1
+            )),
+            [None, Some(1), Some(1)] if near.iter().filter(|it| *it == line).count() > 1 => {
+                Some(twice(line, at, "added"))
+            }
+            _ => None,
+        }
+    })
 }
 
 /// The first of the changes `made` to `upstream` that brings it no closer to `patched`.
@@ -56,16 +65,19 @@ fn useless(made: &[Change], [patched, upstream, merged]: [Lines<'_>; 3]) -> Opti
         if distance(from, to) == left + steps {
             return None;
         }
-        // A long change shares lines with its surroundings by chance, so all that it adds, or all
-        // that it removes, must be of no use.
-        let mut halves = own.iter().flat_map(|Change { old, new }| {
+        // A long change shares lines with its surroundings by chance, so a whole part must be of no
+        // use: all that one change adds, all that it removes, or all the changes together.
+        let halves = own.iter().flat_map(|Change { old, new }| {
             [
-                (new.clone(), &[][..]),
-                (new.start..new.start, &upstream[old.clone()]),
+                (new.clone(), &[][..], "added"),
+                (new.start..new.start, &upstream[old.clone()], "removed"),
             ]
         });
-        halves.find_map(|(added, removed)| {
-            let first = merged[added.clone()].first().or(removed.first())?;
+        let (first, last) = (&own[0], &own[own.len() - 1]);
+        let replaced = &upstream[first.old.start..last.old.end];
+        let whole = (first.new.start..last.new.end, replaced, "changed");
+        halves.chain([whole]).find_map(|(added, removed, done)| {
+            let line = merged[added.clone()].first().or(removed.first())?;
             let undone = |all: Range<usize>| {
                 [
                     &merged[all.start..added.start],
@@ -77,11 +89,14 @@ fn useless(made: &[Change], [patched, upstream, merged]: [Lines<'_>; 3]) -> Opti
             // The stretch alone can mislead, if it was lined up with a similar block.
             let is_useless = distance(&undone(near[0].clone()), to) <= left
                 && distance(&undone(0..merged.len()), patched) <= distance(merged, patched);
-            let done = if removed.is_empty() { "added" } else { "removed" };
-            let (line, number) = (name(first), added.start + 1);
-            is_useless.then(|| format!("{line} was {done} at line {number}, though upstream seems to have {done} it close by"))
+            is_useless.then(|| twice(line, added.start, done))
         })
     })
+}
+
+fn twice(line: &[u8], at: usize, done: &str) -> String {
+    let (line, number) = (name(line), at + 1);
+    format!("{line} was {done} at line {number}, though upstream seems to have {done} it close by")
 }
 
 fn name(line: &[u8]) -> String {

@@ -164,6 +164,16 @@ fn a_change_that_would_be_made_twice_is_named_and_can_be_taken_back() {
             "f.c: `}` was added at line 6",
         ),
         (
+            &["a } } } b", "a N } } } b"],
+            "a } u N v } } b",
+            "f.c: `N` was added at line 2",
+        ),
+        (
+            &["a } } } } x } x b", "a } } } x } x } b", "a } } } x } x b"],
+            "a } u } } x } x b",
+            "f.c: `x` was changed at line 5",
+        ),
+        (
             &["a b c d e", "a c d b e"],
             "a c d e",
             "f.c: `b` was moved to line 4, though upstream has removed it",
