@@ -65,18 +65,7 @@ fn useless(made: &[Change], [patched, upstream, merged]: [Lines<'_>; 3]) -> Opti
         if distance(from, to) == left + steps {
             return None;
         }
-        // A long change shares lines with its surroundings by chance, so a whole part must be of no
-        // use: all that one change adds, all that it removes, or all the changes together.
-        let halves = own.iter().flat_map(|Change { old, new }| {
-            [
-                (new.clone(), &[][..], "added"),
-                (new.start..new.start, &upstream[old.clone()], "removed"),
-            ]
-        });
-        let (first, last) = (&own[0], &own[own.len() - 1]);
-        let replaced = &upstream[first.old.start..last.old.end];
-        let whole = (first.new.start..last.new.end, replaced, "changed");
-        halves.chain([whole]).find_map(|(added, removed, done)| {
+        parts(own, upstream, merged).find_map(|(added, removed, done)| {
             let line = merged[added.clone()].first().or(removed.first())?;
             let undone = |all: Range<usize>| {
                 [
@@ -92,6 +81,42 @@ fn useless(made: &[Change], [patched, upstream, merged]: [Lines<'_>; 3]) -> Opti
             is_useless.then(|| twice(line, added.start, done))
         })
     })
+}
+
+/// The parts of `changes` that upstream may have: the lines that each has in `merged`, those that it
+/// removes, and a word for that. Not every line is one, since a long change shares some with its
+/// surroundings by chance.
+fn parts<'a>(
+    changes: &'a [Change],
+    upstream: Lines<'a>,
+    merged: Lines<'a>,
+) -> impl Iterator<Item = (Range<usize>, Lines<'a>, &'static str)> {
+    let each = changes.iter().flat_map(move |Change { old, new }| {
+        let added = with_ends(merged, new).map(|lines| (lines, &[][..], "added"));
+        let removed = with_ends(upstream, old).map(move |lines| {
+            let at = if lines.start == old.start {
+                new.start
+            } else {
+                new.end
+            };
+            (at..at, &upstream[lines], "removed")
+        });
+        added.chain(removed)
+    });
+    let all = changes.first().zip(changes.last()).map(|(first, last)| {
+        let removed = &upstream[first.old.start..last.old.end];
+        (first.new.start..last.new.end, removed, "changed")
+    });
+    each.chain(all)
+}
+
+/// `range`, and its first and last line if the one next to that, outside it, is the same.
+fn with_ends(lines: Lines<'_>, range: &Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
+    let Range { start, end } = *range;
+    let continues = |at: usize| start < end && at > 0 && lines.get(at) == Some(&lines[at - 1]);
+    let first = continues(start).then(|| start..start + 1);
+    let last = continues(end).then(|| end - 1..end);
+    [Some(start..end), first, last].into_iter().flatten()
 }
 
 fn twice(line: &[u8], at: usize, done: &str) -> String {

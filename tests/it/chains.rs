@@ -227,3 +227,25 @@ fn chains_are_absorbed_though_other_patches_stand_between_their_links() {
         );
     }
 }
+
+#[test]
+fn a_line_that_upstream_took_from_a_longer_change_is_not_doubled() {
+    let text = |words: &str| words.replace(' ', "\n") + "\n";
+    for [old, patched, upstream, report] in [
+        ["a } } b", "a } } } N M b", "A } } } b", "`}` was added"],
+        [
+            "a } } } } N M b",
+            "a } } } b",
+            "a u } } } N M b",
+            "`}` was removed",
+        ],
+    ] {
+        let sandbox = Sandbox::with_empty_set();
+        sandbox.write("base/f.c", text(old));
+        sandbox.add_patch("1", diff("f.c", &text(old), &text(patched)), "");
+        sandbox.ok(&["lock"]);
+        sandbox.write("next/f.c", text(upstream));
+        let stopped = sandbox.run(&["rebase", "--onto", "next"]);
+        stopped.exits(3).says(report);
+    }
+}
