@@ -57,10 +57,7 @@ impl Operand {
         let (row, column, line) = (row as u32, column as u32, CHUNK_COLUMNS as u32);
         let wide =
             (column / line * self.stride) as usize * CHUNK_COLUMNS + swizzled(row as usize, (column % line) as usize);
-        // NVIDIA's lanes hold every fourth pair, so each 32 columns are sorted by lane.
-        let by_lane = (column & !30) | (column & 6) << 2 | (column & 24) >> 2;
-        let narrow =
-            row.wrapping_mul(self.stride).wrapping_add(if layout() == Layout::Nvidia { by_lane } else { column });
+        let narrow = row.wrapping_mul(self.stride).wrapping_add(narrow_place(column));
         self.values.at(if self.rows() > NARROW_ROWS { wide } else { narrow as usize })
     }
 
@@ -75,18 +72,29 @@ impl Operand {
 
     /// Reads 16 rows of a narrow operand. Rows past the end read as the last one.
     pub(crate) unsafe fn reader(self, first_row: usize, first_column: usize) -> Reader {
-        let own = word_pair(0) * if layout() == Layout::Nvidia { 8 } else { 2 };
-        Reader(registers(|side| {
-            let row = ((first_row + side_row(side)) as u32).min(self.rows as u32 - 1);
-            self.values.at((row * self.stride) as usize + first_column + own)
-        }))
+        Reader::new(|row| {
+            let row = ((first_row + row) as u32).min(self.rows as u32 - 1);
+            self.values.at((row * self.stride) as usize + first_column)
+        })
     }
+}
+
+/// Where `column` lies in a narrow row, and also which column lies at that place.
+pub(crate) fn narrow_place(column: u32) -> u32 {
+    // NVIDIA's lanes hold every fourth pair, so each 32 columns are sorted by lane.
+    if layout() == Layout::Nvidia { (column & !30) | (column & 6) << 2 | (column & 24) >> 2 } else { column }
 }
 
 /// A lane's place in the row of each side.
 pub(crate) struct Reader([*mut u16; 2]);
 
 impl Reader {
+    /// `start` gives the place where each of the 16 rows is to be read from.
+    pub unsafe fn new(start: impl Fn(usize) -> *mut u16) -> Self {
+        let own = word_pair(0) * if layout() == Layout::Nvidia { 8 } else { 2 };
+        Self(registers(|side| start(side_row(side)).add(own)))
+    }
+
     /// The two fragments of the next 32 columns. Only the first `TOKENS` rows, 8 or 16, are sure to be loaded.
     pub unsafe fn next<const TOKENS: usize>(&mut self) -> [Fragment; 2] {
         let sides = self.0;

@@ -105,8 +105,8 @@ pub unsafe fn init_signal(signal: *mut u64) {
 pub unsafe fn copy_async(to: *mut u8, from: *const u8, bytes: usize, threads: usize, signal: *mut u64) {
     [to.cast_const(), from, from.add(bytes)].into_iter().for_each(assert_aligned);
     assert!(layout() == Layout::Nvidia || bytes.is_multiple_of(threads * VECTOR_BYTES), "RDNA copies whole vectors");
-    let (bytes, share) = (bytes / threads, thread() % threads);
-    let (to, from) = (to.add(share * bytes), from.add(share * bytes));
+    let [start, end] = [0, 1].map(|next| bytes * (thread() % threads + next) / threads);
+    let (to, from, bytes) = (to.add(start), from.add(start), end - start);
     to.write_bytes(u8::MAX, bytes);
     current().thread().copies.push(Transfer { to, from, bytes, signal });
 }
