@@ -28,10 +28,6 @@ pub struct Ring<const WARPS: usize, const TILES: usize> {
 impl<const WARPS: usize, const TILES: usize> Ring<WARPS, TILES> {
     const STAGE_BYTES: usize = TILES * TILE * LINE_BYTES;
 
-    pub fn is_long(&self) -> bool {
-        self.len() as usize > CHUNKS
-    }
-
     fn len(&self) -> u32 {
         stages(layout(), TILES * TILE) as u32
     }

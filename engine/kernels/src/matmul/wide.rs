@@ -42,34 +42,30 @@ unsafe fn wide<const WARPS: usize, const TILES: usize>(args: &MatmulArgs) {
     ring.start();
     let sums = for_packed_format!(part.weights.format, |format| {
         let mut sums = [[0.0; 8]; TILES];
-        let held = if ring.is_long() && format != Format::F16 { CHUNKS } else { 2 };
-        for_each_chunk(
-            format,
-            part.weights.tile(format, row_tile * tiles),
-            tiles as u32,
-            held,
-            |tile, chunk, weights| {
-                stage::start_product(&mut sums, [weights], ring.take(tile * CHUNKS as u32 + chunk as u32));
-                stage::finish::<1>(&mut []);
-            },
-        );
+        for_each_chunk(format, part.weights.tile(format, row_tile * tiles), tiles as u32, |tile, chunk, weights| {
+            stage::start_product(&mut sums, [weights], ring.take(tile * CHUNKS as u32 + chunk as u32));
+            stage::finish::<1>(&mut []);
+        });
         stage::finish::<0>(&mut sums);
         sums
     });
     write_sums::<WARPS, TILES>(args, &part, first_tile * TILE, &sums);
 }
 
-/// Calls `take` with each tile's number, and each of its chunks' number and fragments. It loads `held` chunks ahead.
+/// Calls `take` with each tile's number, and each of its chunks' number and fragments.
+///
+/// Weights are loaded in bursts, each while the one before is in use. On NVIDIA a warp can only wait for all its loads at
+/// once, so a burst must not start before that wait: it would be waited for too.
 pub(super) unsafe fn for_each_chunk(
     format: Format,
     mut tile: *const u8,
     tiles: u32,
-    held: usize,
     mut take: impl FnMut(u32, usize, [Fragment; STEPS]),
 ) {
-    let once = |from| load_once(from);
+    // Two bursts of two chunks of f16 would not fit in the registers.
+    let (burst, once) = (if format == Format::F16 { 1 } else { 2 }, |from| load_once(from));
     let mut header = Header::load(format, tile, once);
-    let mut codes = Codes::first(format, tile, held);
+    let mut codes = Codes::first(format, tile, burst);
     for index in 0..tiles {
         let next = if index + 1 < tiles { tile.add(tile_bytes(format)) } else { tile };
         if lane() == 0 && index + 2 < tiles {
@@ -77,13 +73,16 @@ pub(super) unsafe fn for_each_chunk(
         }
         let own = header;
         for chunk in 0..CHUNKS {
-            let fragments = unpack(format, &own, &codes[chunk % held], chunk);
-            let from = if chunk + held < CHUNKS { tile } else { next };
-            codes[chunk % held] = Codes::load(format, from, (chunk + held) % CHUNKS, once);
-            if chunk + held == CHUNKS {
-                header = Header::load(format, next, once);
+            if chunk % burst == 0 {
+                let from = codes[chunk].once_here(if chunk + burst < CHUNKS { tile } else { next });
+                for ahead in (0..burst).map(|i| (chunk + burst + i) % CHUNKS) {
+                    codes[ahead] = Codes::load(format, from, ahead, once);
+                }
+                if chunk + burst == CHUNKS {
+                    header = Header::load(format, from, once);
+                }
             }
-            take(index, chunk, fragments);
+            take(index, chunk, unpack(format, &own, &codes[chunk], chunk));
         }
         tile = next;
     }

@@ -5,22 +5,30 @@ use lf_kernels::{Layout, Ptr, TILE, WARP};
 
 use super::plan::Plan;
 use super::runtime::Launch;
-use crate::device::{Attention, Cache, CacheFormat, Floats, RopeStyle};
+use crate::device::{Attention, Cache, CacheFormat, CacheShape, Floats, RopeStyle};
 use crate::{Error, Result};
 
 /// Up to this many rows, the work is split in one fixed way, so that a row's result is the same in any batch.
 const INVARIANT_ROWS: usize = 8;
 const MAX_SPLITS: usize = 32;
 
-/// A cache's keys, and after them its values.
+/// Of one slot's keys, and of its values.
+pub fn slot_bytes(shape: CacheShape) -> [usize; 2] {
+    [shape.keys, shape.values]
+        .map(|format| Tiles::slot_bytes(shape.positions, shape.kv_heads, shape.head_size, format == CacheFormat::Q8_0))
+}
+
+/// The addresses of a slot's keys and of its values. A cache has the keys of all slots first.
+pub fn slot_starts(Cache { id, shape }: Cache, slot: usize) -> [u64; 2] {
+    let [keys, values] = slot_bytes(shape);
+    [slot * keys, shape.slots * keys + slot * values].map(|offset| (id + offset) as u64)
+}
+
 fn tiles(cache: Cache) -> [Tiles; 2] {
-    let shape = cache.shape;
-    let at = |address: usize, format| {
-        Tiles::new(address as u64, shape.positions, shape.kv_heads, shape.head_size, format == CacheFormat::Q8_0)
-    };
-    let key_bytes =
-        Tiles::slot_bytes(shape.positions, shape.kv_heads, shape.head_size, shape.keys == CacheFormat::Q8_0);
-    [at(cache.id, shape.keys), at(cache.id + shape.slots * key_bytes, shape.values)]
+    let (shape, [keys, values]) = (cache.shape, slot_starts(cache, 0));
+    [(keys, shape.keys), (values, shape.values)].map(|(address, format)| {
+        Tiles::new(address, shape.positions, shape.kv_heads, shape.head_size, format == CacheFormat::Q8_0)
+    })
 }
 
 fn unsupported(head_size: usize) -> Error {

@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-use lf_kernels::attention::{Cache as Tiles, Span as KernelSpan};
+use lf_kernels::attention::Span as KernelSpan;
 use lf_kernels::indexer::Keys;
 use lf_kernels::matmul::{Packed, pack};
 use lf_kernels::operand::Operand as KernelOperand;
 use lf_kernels::{Ptr, TILE, rows};
 
+use super::attention;
 use super::plan::{Plan, Workspace};
 use super::runtime::{Launch, Runtime};
 use crate::device::{
@@ -115,12 +116,6 @@ impl<R: Runtime> Gpu<R> {
     }
 }
 
-/// Of one slot's keys, and of its values. A cache has the keys of all slots first.
-fn cache_slot_bytes(shape: CacheShape) -> [usize; 2] {
-    [shape.keys, shape.values]
-        .map(|format| Tiles::slot_bytes(shape.positions, shape.kv_heads, shape.head_size, format == CacheFormat::Q8_0))
-}
-
 impl<R: Runtime> Drop for Gpu<R> {
     /// Graphs are destroyed next. They must have ended, and the device must be this thread's.
     fn drop(&mut self) {
@@ -180,7 +175,7 @@ impl<R: Runtime> Device for Gpu<R> {
                 "an f32 cache needs --device cpu; on a GPU, -ctk and -ctv take f16 or q8_0".into(),
             ));
         }
-        let [keys, values] = cache_slot_bytes(shape);
+        let [keys, values] = attention::slot_bytes(shape);
         Ok(Cache { id: self.allocate(shape.slots, keys + values)?, shape })
     }
 
@@ -204,11 +199,10 @@ impl<R: Runtime> Device for Gpu<R> {
         Ok(crate::device::indexer::IndexCache { id, slots, positions })
     }
 
-    fn wipe(&mut self, Cache { id, shape }: Cache, slot: usize) -> Result<()> {
-        assert!(slot < shape.slots);
-        let [keys, values] = cache_slot_bytes(shape);
-        self.runtime.upload((id + slot * keys) as u64, &vec![0; keys])?;
-        self.runtime.upload((id + shape.slots * keys + slot * values) as u64, &vec![0; values])
+    fn wipe(&mut self, cache: Cache, slot: usize) -> Result<()> {
+        assert!(slot < cache.shape.slots);
+        let mut parts = attention::slot_starts(cache, slot).into_iter().zip(attention::slot_bytes(cache.shape));
+        parts.try_for_each(|(start, bytes)| self.runtime.upload(start, &vec![0; bytes]))
     }
 
     fn write(&mut self, buffer: Floats, values: &[f32]) -> Result<()> {
