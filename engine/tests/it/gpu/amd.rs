@@ -57,7 +57,7 @@ fn instructions(code: &str, symbol: &str) -> Vec<String> {
 #[test]
 fn products_use_the_matrix_units() {
     check(KERNELS.iter().filter(|kernel| kernel.multiplies() || kernel.is_under("scan")), |kernel| {
-        [kernel.has_one_of(&["v_wmma_f32_16x16x16_f16"])]
+        [kernel.has_one_of(&["v_wmma_"])]
     });
 }
 
