@@ -29,6 +29,17 @@ const SHORT: Script = &[
 /// Positions that were never written hold zeros, so a deep cache need not be filled first.
 const PAST_256: Script = &[&[(0, 0, 3), (1, 120, 13)], &[(1, 250, 9)], &[(1, 259, 1)], &[(1, 254, 3), (0, 3, 1)]];
 const PAST_9000: Script = &[&[(2, 4090, 9)], &[(2, 9001, 2)], &[(2, 9003, 1), (0, 0, 1)]];
+/// Enough for the emulator to split a few rows' positions as Hopper does in a long sequence. Rows cross a step and a
+/// run, and a short sequence leaves splits idle.
+const PAST_2048: Script = &[
+    &[(1, 120, 13), (0, 0, 2)],
+    &[(1, 1085, 20)],
+    &[(1, 2170, 9)],
+    &[(1, 2235, 6), (0, 2, 5)],
+    &[(0, 125, 5), (1, 2241, 6)],
+];
+/// The same for Hopper itself.
+const PAST_16384: Script = &[&[(1, 120, 13), (0, 0, 2)], &[(1, 16379, 20)], &[(1, 16399, 6), (0, 2, 5)]];
 const PREFILL: Script = &[&[(0, 0, 65)], &[(0, 65, 33), (1, 0, 49)]];
 const EVERY_BATCH: Script = &[
     &[(0, 0, 257)],
@@ -49,6 +60,9 @@ const LONG: Script = &[
     &[(1, 9049, 8)],
     &[(1, 9050, 16)],
     &[(0, 700, 1), (1, 9066, 1), (2, 0, 1)],
+    &[(1, 9067, 100)],
+    &[(1, 9167, 13), (2, 1, 9)],
+    &[(1, 16380, 16)],
 ];
 
 #[derive(Clone, Copy, Debug)]
@@ -96,7 +110,10 @@ pub(super) fn cases(tier: Tier) -> Vec<Case> {
     // GPUs have a kernel of its own for long spans, where the key heads come in fours.
     cases.extend([0, 4].map(|i| Shape { kv_heads: 4, ..shape(i) }.case("prefill", PREFILL)));
     cases.extend([0, 12].map(|i| shape(i).case("past-9000", PAST_9000)));
+    let four_sharers = |i: usize| Shape { kv_heads: 1, group: 4, ..shape(i) };
+    cases.extend([1, 6].map(|i| four_sharers(i).case("past-2048", PAST_2048)));
     if tier == Tier::Full {
+        cases.extend((0..24).map(|i| four_sharers(i).case("past-16384", PAST_16384)));
         for i in 0..48 {
             let kv_heads = [1, 2, 4, 1, 4][i % 5];
             let shape = Shape { kv_heads, ..shape(i) };

@@ -22,7 +22,7 @@ pub struct AttendArgs {
     pub output: Operand,
     /// Query heads for each key head.
     pub sharers: u32,
-    /// The rest concerns [`direct`](super::direct) and [`merge`](super::merge) alone.
+    /// The rest concerns only launches that split the positions, and [`merge`](super::merge).
     pub splits: u32,
     pub partials: Ptr<f32>,
     /// The most queries that a span has for a key head.
@@ -116,13 +116,23 @@ impl<'a> Job<'a> {
     ) {
         for side in 0..2 {
             if first + side_row(side) < self.count {
-                let scale = reciprocal(totals[side]);
-                let pair =
-                    |tile: usize, i: usize| (tile * TILE + sum_column(i), [i, i + 1].map(|i| results[tile][i] * scale));
-                for half in 0..2 {
-                    self.write::<TILES>(sides[side], registers(|tile| pair(tile, 4 * half + 2 * side)));
-                }
+                self.write_side(sides[side], side, results, totals[side]);
             }
+        }
+    }
+
+    /// The same for the query of one `side`.
+    pub unsafe fn write_side<const TILES: usize>(
+        &self,
+        place: Place,
+        side: usize,
+        results: &[Sums; TILES],
+        total: f32,
+    ) {
+        let scale = reciprocal(total);
+        let pair = |tile: usize, i: usize| (tile * TILE + sum_column(i), [i, i + 1].map(|i| results[tile][i] * scale));
+        for half in 0..2 {
+            self.write::<TILES>(place, registers(|tile| pair(tile, 4 * half + 2 * side)));
         }
     }
 }

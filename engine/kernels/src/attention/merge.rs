@@ -1,6 +1,6 @@
 //! Joins the results that several warps, or blocks, have for the same query over different positions.
 //!
-//! [`MERGE`] follows a launch of [`direct`](super::direct) with several splits, and has its y and z. Block x takes
+//! [`MERGE`] follows a launch with several splits, and has its y and z. Block x takes
 //! [`queries_in_block`] queries. `partials` has [`partial_bytes`] for each split of each query of the launch.
 
 use super::direct::{MAX_WIDTH, RUN_POSITIONS};
@@ -79,6 +79,34 @@ impl<'a> Target<'a> {
             _ => result.store(self.partial(split), self.width, self.dimension),
         }
     }
+
+    /// The same for a whole head, which lies in one `side` of a warp's `results`, as NVIDIA lays them out.
+    #[cfg(any(not(on_gpu), gpu = "sm_90"))]
+    pub unsafe fn take_side<const TILES: usize>(
+        &self,
+        split: u32,
+        side: usize,
+        results: &[crate::tile::Sums; TILES],
+        [largest, total]: [f32; 2],
+    ) {
+        use crate::tile::{TILE, sum_column, word_pair};
+        match self.busy_splits {
+            busy if split >= busy => {}
+            1 => self.job.write_side(self.job.place(self.query), side, results, total),
+            _ => {
+                let to = self.partial(split);
+                for tile in 0..TILES {
+                    for i in [2 * side, 2 * side + 4] {
+                        let [low, high] = [i, i + 1].map(|i| u64::from(results[tile][i].to_bits()));
+                        *to.add(tile * TILE + sum_column(i)).cast() = low | high << 32;
+                    }
+                }
+                if word_pair(0) == 0 {
+                    Partial::store_trailer(to.add(self.width), largest, total);
+                }
+            }
+        }
+    }
 }
 
 /// In memory a result is its dimensions, then its largest score and its total weight, padded to a vector.
@@ -125,7 +153,11 @@ impl Partial {
     unsafe fn store(self, to: *mut f32, width: usize, dimension: usize) {
         store_floats(to.add(dimension), self.values);
         if dimension == 0 {
-            store_floats(to.add(width), [self.largest, self.total, 0.0, 0.0]);
+            Self::store_trailer(to.add(width), self.largest, self.total);
         }
+    }
+
+    unsafe fn store_trailer(to: *mut f32, largest: f32, total: f32) {
+        store_floats(to, [largest, total, 0.0, 0.0]);
     }
 }

@@ -1,4 +1,4 @@
-//! Attention over a key and value cache: [`prepare`] fills the cache, and [`direct`] or [`staged`] reads it.
+//! Attention over a key and value cache: [`prepare`] fills the cache, and [`direct`], [`staged`] or [`deep`] reads it.
 
 /// Declares a kernel for each head size and each pair of cache formats, and `kernel` to choose among them. The body's
 /// last two parameters say whether the keys and the values are quantized.
@@ -24,6 +24,8 @@ macro_rules! kernel_for_caches {
 }
 
 mod cache;
+#[cfg(any(not(on_gpu), gpu = "sm_90"))]
+pub mod deep;
 pub mod direct;
 mod job;
 pub mod merge;

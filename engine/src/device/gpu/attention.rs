@@ -1,6 +1,6 @@
 //! The launches of an attention op.
 
-use lf_kernels::attention::{AttendArgs, Cache as Tiles, direct, merge, prepare, staged};
+use lf_kernels::attention::{AttendArgs, Cache as Tiles, deep, direct, merge, prepare, staged};
 use lf_kernels::{Layout, Ptr, TILE, WARP};
 
 use super::plan::Plan;
@@ -11,6 +11,8 @@ use crate::{Error, Result};
 /// Up to this many rows, the work is split in one fixed way, so that a row's result is the same in any batch.
 const INVARIANT_ROWS: usize = 8;
 const MAX_SPLITS: usize = 32;
+/// With this many positions in each split, [`deep`] is faster than [`direct`].
+const DEEP_POSITIONS: usize = 512;
 
 /// Of one slot's keys, and of its values.
 pub fn slot_bytes(shape: CacheShape) -> [usize; 2] {
@@ -97,6 +99,24 @@ impl Plan<'_> {
         [1, 4, 16].into_iter().find(enough).unwrap_or(splits)
     }
 
+    /// Adds attention, unless it is not for [`deep`].
+    fn attend_deep(&mut self, mut args: AttendArgs, shape: CacheShape) -> bool {
+        let [keys_q8, values_q8] = [shape.keys, shape.values].map(|format| format == CacheFormat::Q8_0);
+        let Some(kernel) = deep::kernel(shape.head_size, keys_q8, values_q8) else { return false };
+        let groups = |rows: usize| (rows * args.sharers as usize).div_ceil(deep::WARPS * TILE);
+        let blocks = shape.kv_heads * self.spans.iter().map(|span| groups(span.rows)).sum::<usize>();
+        let splits = (2 * self.gpu.multiprocessors / blocks.max(1)).min(MAX_SPLITS);
+        let suits = self.gpu.layout == Layout::Nvidia && args.output.rows() > INVARIANT_ROWS;
+        if !suits || args.longest as usize <= TILE || splits < 2 || !self.reaches(splits * DEEP_POSITIONS) {
+            return false;
+        }
+        args.splits = splits as u32;
+        let grid = [groups(self.longest_span()) * splits, shape.kv_heads, self.spans.len()];
+        self.launches.push(Launch::new(kernel, args, grid, deep::WARPS * WARP, staged::shared_bytes(shape.head_size)));
+        self.merge(args, shape.head_size, shape.kv_heads);
+        true
+    }
+
     fn attend(&mut self, op: &Attention) -> Result<()> {
         let ([keys, values], shape) = (tiles(op.cache), op.cache.shape);
         let rows = self.spans.iter().map(|span| span.rows).sum();
@@ -121,6 +141,9 @@ impl Plan<'_> {
         };
         let (keys_q8, values_q8) = (shape.keys == CacheFormat::Q8_0, shape.values == CacheFormat::Q8_0);
         let shared_bytes = direct::shared_bytes(shape.head_size);
+        if self.attend_deep(args, shape) {
+            return Ok(());
+        }
         self.launches.push(match staged::kernel(shape.head_size, keys_q8, values_q8) {
             Some(kernel) if splits == 0 && self.gpu.layout == Layout::Nvidia => {
                 let grid = [shape.kv_heads, longest.div_ceil(staged::WARPS), self.spans.len()];
