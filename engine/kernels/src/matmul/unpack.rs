@@ -4,10 +4,10 @@ use super::packed::{
     CHUNKS, HEADER_WORDS, PLANE_BYTES, STEPS, code_bits, header_at, header_words, high_place, low_place, q6k_d_at,
 };
 use crate::format::Format;
-use crate::intrinsics::{block, fma_halves, layout, load_once, mul_halves, splat_half};
+use crate::intrinsics::{fma_halves, load_once, mul_halves, splat_half};
 use crate::memory::{Load, VECTOR_BYTES, load_words};
 use crate::registers::registers;
-use crate::tile::{Fragment, Layout, side_row};
+use crate::tile::{Fragment, side_row};
 use crate::warp::lane;
 
 /// The same 16 bits in both halves of a word.
@@ -67,11 +67,6 @@ impl Codes {
     pub unsafe fn first(format: Format, tile: *const u8, count: usize) -> [Self; CHUNKS] {
         let once = |from| load_once(from);
         registers(|chunk| if chunk < count { Self::load(format, tile, chunk, once) } else { Self([0; 16]) })
-    }
-
-    /// `pointer` itself, but the assembler cannot use it before these codes have arrived. The grid must have no depth.
-    pub unsafe fn once_here(&self, pointer: *const u8) -> *const u8 {
-        if layout() == Layout::Nvidia { pointer.add(self.0[0] as usize & block()[2]) } else { pointer }
     }
 
     pub unsafe fn load(format: Format, tile: *const u8, chunk: usize, vector: impl Load) -> Self {

@@ -54,16 +54,16 @@ unsafe fn wide<const WARPS: usize, const TILES: usize>(args: &MatmulArgs) {
 
 /// Calls `take` with each tile's number, and each of its chunks' number and fragments.
 ///
-/// Weights are loaded in bursts, each while the one before is in use. On NVIDIA a warp can only wait for all its loads at
-/// once, so a burst must not start before that wait: it would be waited for too.
+/// The next tile is loaded in one burst. On NVIDIA a warp can only wait for all its loads at once, and with several bursts
+/// the assembler may put that wait just after one of them.
 pub(super) unsafe fn for_each_chunk(
     format: Format,
     mut tile: *const u8,
     tiles: u32,
     mut take: impl FnMut(u32, usize, [Fragment; STEPS]),
 ) {
-    // Two bursts of two chunks of f16 would not fit in the registers.
-    let (burst, once) = (if format == Format::F16 { 1 } else { 2 }, |from| load_once(from));
+    // Two tiles of f16 would not fit in the registers, so those come a chunk at a time.
+    let (burst, once) = (if format == Format::F16 { 1 } else { CHUNKS }, |from| load_once(from));
     let mut header = Header::load(format, tile, once);
     let mut codes = Codes::first(format, tile, burst);
     for index in 0..tiles {
@@ -71,18 +71,16 @@ pub(super) unsafe fn for_each_chunk(
         if lane() == 0 && index + 2 < tiles {
             prefetch(tile.add(2 * tile_bytes(format)), tile_bytes(format));
         }
-        let own = header;
+        let (own, own_codes) = (header, codes);
         for chunk in 0..CHUNKS {
-            if chunk % burst == 0 {
-                let from = codes[chunk].once_here(if chunk + burst < CHUNKS { tile } else { next });
-                for ahead in (0..burst).map(|i| (chunk + burst + i) % CHUNKS) {
-                    codes[ahead] = Codes::load(format, from, ahead, once);
-                }
-                if chunk + burst == CHUNKS {
-                    header = Header::load(format, from, once);
-                }
+            let own_codes = if burst == 1 { codes[0] } else { own_codes[chunk] };
+            if burst == 1 {
+                codes[0] =
+                    Codes::load(format, if chunk + 1 < CHUNKS { tile } else { next }, (chunk + 1) % CHUNKS, once);
+            } else if chunk == CHUNKS / 2 {
+                (header, codes) = (Header::load(format, next, once), Codes::first(format, next, CHUNKS));
             }
-            take(index, chunk, unpack(format, &own, &codes[chunk], chunk));
+            take(index, chunk, unpack(format, &own, &own_codes, chunk));
         }
         tile = next;
     }
