@@ -112,7 +112,7 @@ pub(super) unsafe fn attend<
     start_next();
     let ([x, y, z], warp, is_split) = (block(), warp(), GROUPS * GROUP == LINES * LINE);
     let (key_head, order, splits) = if is_split { (y, x as u32, args.splits.max(1)) } else { (x, y as u32, 1) };
-    let queries = STEPS * LINES * LINE / (GROUPS * GROUP) * TILE;
+    let queries = TILE * if is_split { super::deep::WARPS } else { WARPS };
     let job = Job::new(args, z, key_head, LINES * LINE, queries, (order / splits) as usize);
     if job.count == 0 {
         return;
